@@ -1,0 +1,35 @@
+"""Makes the README's screenshots: the quickstart notebook, while it trains in a real JupyterLab.
+
+Run it from the repository's root, with the `test` extra and Chromium: python -m docs.screenshots
+"""
+
+import tempfile
+from pathlib import Path
+
+import nbformat
+
+from tests.support.lab import REPOSITORY, Lab, chromium
+
+LOAD, SET_UP, STARVED, FIXED = 1, (3, 4), 6, 8
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        lab = Lab(Path(folder))
+        try:
+            page = browser.new_page(viewport={"width": 960, "height": 2400}, device_scale_factor=1.5)
+            notebook = lab.open(page, nbformat.read(REPOSITORY / "demo_notebooks/quickstart.ipynb", 4))
+            notebook.run(LOAD, *SET_UP)
+            for index, theme, name in ((STARVED, "light", "starved"), (FIXED, "dark", "fixed")):
+                page.emulate_media(color_scheme=theme)
+                page.wait_for_timeout(2000)
+                notebook.start(index)
+                page.wait_for_timeout(7000 if index == STARVED else 4000)
+                notebook.cell(LOAD).screenshot(path=REPOSITORY / f"docs/dashboard-{name}.png")
+                notebook.finish()
+        finally:
+            lab.close()
+
+
+if __name__ == "__main__":
+    main()

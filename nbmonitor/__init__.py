@@ -1,0 +1,45 @@
+"""See whether the GPU is working while a model trains, and what holds it up.
+
+In a notebook, `%load_ext nbmonitor` is all that it takes. Elsewhere, use `with nbmonitor.monitor() as m`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from nbmonitor.version import __version__
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from nbmonitor.monitoring import Monitor
+
+__all__ = ["__version__", "current", "monitor"]
+
+
+def monitor(*, name: str | None = None, **settings: Any) -> Monitor:
+    """A monitor for a `with` block. `name` names the run; the rest are settings, such as `interval=0.5`."""
+    from nbmonitor.engine import Engine
+    from nbmonitor.monitoring import Monitor
+    from nbmonitor.settings import Settings
+
+    return Monitor(Engine(Settings().changed(**settings), name or "with block"))
+
+
+def current() -> Monitor | None:
+    """The running monitor (the innermost, if they are nested), or None."""
+    from nbmonitor.monitoring import running
+
+    return running[-1] if running else None
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    from nbmonitor import magics
+
+    magics.load(shell)
+
+
+def unload_ipython_extension(shell: InteractiveShell) -> None:
+    from nbmonitor import magics
+
+    magics.unload(shell)

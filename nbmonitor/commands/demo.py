@@ -1,0 +1,43 @@
+"""`nbmonitor demo`: the same training twice, starved and then fixed."""
+
+from __future__ import annotations
+
+from nbmonitor.commands.results import Results
+from nbmonitor.engine import Engine
+from nbmonitor.errors import UserError
+from nbmonitor.monitoring import Monitor
+from nbmonitor.settings import Settings
+from nbmonitor.views import text
+
+SECONDS = 6.0
+
+
+def demo(html: str) -> int:
+    results = Results(html)
+    try:
+        import torch
+
+        from nbmonitor.commands.workloads import digits
+    except ImportError as error:
+        cure = 'run pip install ".[demo]" in a clone of nbmonitor'
+        raise UserError(f"the demo needs {error.name}, which is not installed; {cure}") from None
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    print(f"Training a small network on the {'GPU' if device == 'cuda' else 'CPU'} to read digits on photographs.")
+    width = digits.fitting_width(device)
+    engine = Engine(Settings(), "demo")
+    with Monitor(engine):
+        for name, story, dataset in (
+            ("starved", "each example decodes a whole JPEG", digits.DigitsOnPhotos()),
+            ("fixed", "the photographs are decoded once", digits.DecodedOnce()),
+        ):
+            print(f"\n{name.capitalize()}: {story}.", flush=True)
+            engine.begin_run(name)
+            accuracy = digits.train(dataset, device, width, SECONDS)
+            engine.end_run()
+            print(text.status(engine.settled_recording()))
+            print(f"Accuracy on the last batches: {accuracy:.0%}")
+    if not results.write(engine.recording()):
+        return 2
+    print(f"\nOpen {results.html} in a browser for the charts.")
+    return 0

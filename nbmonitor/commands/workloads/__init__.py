@@ -1,0 +1,1 @@
+"""Real training jobs for `demo` and `doctor`. They are ordinary PyTorch, as a user would write it."""

@@ -1,0 +1,174 @@
+"""A stretch of one run, with its time split up: what the verdict and the rules reason about."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from nbmonitor.diagnosis.finding import Severity
+from nbmonitor.recording import series
+from nbmonitor.recording.records import Gpu, Loader, Machine, Run
+from nbmonitor.recording.tally import LoaderTally, Tally
+
+DATA_LIMIT = 0.15
+HOST_LIMIT = 0.30
+WORTH_ADVICE = 0.08
+CRITICAL_SHARE = 0.4
+MIN_SECONDS = 1.0
+MIN_STEPS = 10
+# A model that crawls on the CPU need not take ten steps for us to see where it is.
+SLOW_CPU_RUN_S = 4.0
+SIDE_JOB_S = 30.0
+GPU_AT_WORK = 0.1
+
+
+@dataclass(frozen=True)
+class TimeSplit:
+    """Seconds. The parts that are not None add up to the stretch's length."""
+
+    data: float | None
+    worker_start: float | None
+    compute: float | None
+    host: float | None
+    warmup: float
+    between: float
+
+
+@dataclass(frozen=True)
+class Stall:
+    """What one loader cost the device."""
+
+    loader: Loader
+    tally: LoaderTally
+    data_s: float
+    start_s: float
+
+    @property
+    def total_s(self) -> float:
+        return self.data_s + self.start_s
+
+
+@dataclass(frozen=True)
+class Case:
+    machine: Machine
+    run: Run
+    tally: Tally
+    after_cuda_training: bool = False
+
+    @property
+    def steps(self) -> int:
+        return self.run.steps_in(self.tally)
+
+    @property
+    def model_ran(self) -> bool:
+        return bool(self.run.steps or self.run.compiled)
+
+    @property
+    def enough_seen(self) -> bool:
+        total = self.run.total
+        return total.active_s >= MIN_SECONDS and max(total.batches, self.run.steps) >= MIN_STEPS
+
+    @property
+    def device(self) -> str:
+        kinds = {device.partition(":")[0] for device in self.run.devices} - {"cpu", "meta"}
+        return "TPU" if "xla" in kinds else "GPU" if kinds else "CPU"
+
+    @property
+    def gpus_in_use(self) -> list[Gpu]:
+        return [gpu for gpu in self.machine.gpus if gpu.index in self.run.cuda_indices]
+
+    def busy_share_of(self, gpu: Gpu) -> float | None:
+        util = self.tally.mean(series.of_gpu(gpu.slot, series.GPU_UTIL))
+        return None if util is None else util / 100
+
+    @cached_property
+    def gpu_busy_share(self) -> float | None:
+        shares = (self.busy_share_of(gpu) for gpu in self.gpus_in_use)
+        return max((share for share in shares if share is not None), default=None)
+
+    @property
+    def cores_busy(self) -> float | None:
+        main, workers = self.tally.mean(series.CPU_MAIN), self.tally.mean(series.CPU_WORKERS)
+        return None if main is None else main + (workers or 0.0)
+
+    @property
+    def runs_on_cpu(self) -> bool:
+        """A real job, not a trial call, whose weights are all on the CPU and are not streamed from there."""
+        slow = self.run.steps >= 2 and self.run.total.active_s >= SLOW_CPU_RUN_S
+        streamed = any(model.offloaded for model in self.run.models) and any(
+            (self.busy_share_of(gpu) or 0.0) >= GPU_AT_WORK for gpu in self.machine.gpus
+        )
+        return self.run.on_cpu and (self.enough_seen or slow) and not streamed
+
+    @property
+    def is_side_job(self) -> bool:
+        """Someone who has already trained on the GPU runs a short job on the CPU on purpose."""
+        return self.after_cuda_training and self.run.total.elapsed_s < SIDE_JOB_S
+
+    @property
+    def misses_gpu(self) -> bool:
+        machine = self.machine
+        on_offer = bool(machine.gpus or (machine.service and not machine.has_tpu))
+        return self.runs_on_cpu and on_offer and not self.is_side_job
+
+    @cached_property
+    def stalls(self) -> list[Stall]:
+        """The costliest first. On a GPU that is its idle time, which is less than the host's wait."""
+        timed = self.run.idle_timed
+        costs = {
+            name: [max(0.0, wait.idle_s if timed else wait.host_s) for wait in (tally.wait, tally.start)]
+            for name, tally in self.tally.loaders.items()
+            if name in self.run.loaders and not self.run.loaders[name].background
+        }
+        most_s = self.tally.active_s
+        if not timed and self.gpu_busy_share is not None:
+            most_s *= 1 - self.gpu_busy_share
+        total_s = sum(map(sum, costs.values()))
+        scale = most_s / total_s if total_s > most_s else 1.0
+        stalls = [
+            Stall(self.run.loaders[name], self.tally.loaders[name], data_s * scale, start_s * scale)
+            for name, (data_s, start_s) in costs.items()
+        ]
+        return sorted(stalls, key=lambda stall: -stall.total_s)
+
+    @cached_property
+    def time(self) -> TimeSplit:
+        tally = self.tally
+        data_s = sum(stall.data_s for stall in self.stalls)
+        start_s = sum(stall.start_s for stall in self.stalls)
+        rest_s = max(0.0, tally.active_s - data_s - start_s)
+        host_s = self._host_s(rest_s) if self.model_ran else rest_s
+        return TimeSplit(
+            data=data_s if self.stalls else None,
+            worker_start=start_s if self.stalls else None,
+            compute=rest_s - (host_s or 0.0) if self.model_ran else None,
+            host=host_s,
+            warmup=tally.warmup_s,
+            between=tally.elapsed_s - tally.active_s - tally.warmup_s,
+        )
+
+    def _host_s(self, rest_s: float) -> float | None:
+        if self.gpu_busy_share is not None:
+            return max(0.0, rest_s - self.gpu_busy_share * self.tally.active_s)
+        return None
+
+    def share(self, seconds: float | None) -> float:
+        return (seconds or 0.0) / self.tally.active_s if self.tally.active_s > 0 else 0.0
+
+    def severity_of(self, cost_s: float) -> Severity:
+        return "critical" if self.share(cost_s) >= CRITICAL_SHARE else "warning"
+
+    def costly_stalls(self, verdict: str) -> list[Stall]:
+        """The loaders worth advice. On a healthy run there are none."""
+        starved = self.data_share >= DATA_LIMIT and verdict in ("host-bound", "not-on-gpu")
+        if verdict != "waiting-for-data" and not starved:
+            return []
+        return [stall for n, stall in enumerate(self.stalls) if not n or self.share(stall.total_s) >= WORTH_ADVICE]
+
+    @property
+    def data_share(self) -> float:
+        return self.share(sum(stall.total_s for stall in self.stalls))
+
+    @property
+    def host_share(self) -> float:
+        return self.share(self.time.host)

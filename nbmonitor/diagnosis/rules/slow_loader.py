@@ -1,0 +1,41 @@
+"""The device waits for a loader."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nbmonitor.diagnosis import words
+from nbmonitor.diagnosis.case import Case, Stall
+from nbmonitor.diagnosis.finding import Finding
+from nbmonitor.diagnosis.verdict import Verdict
+
+CODE = "slow-loader"
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    for stall in case.costly_stalls(verdict):
+        yield Finding(
+            CODE,
+            case.severity_of(stall.total_s),
+            f"Waiting for {stall.loader.name} takes {words.percent(case.share(stall.total_s))} of the run",
+            _evidence(stall),
+            _fix(stall),
+            loader=stall.loader.name,
+        )
+
+
+def _evidence(stall: Stall) -> str:
+    loader, tally = stall.loader, stall.tally
+    wait = words.duration(tally.wait.host_s / max(1, tally.batches))
+    if not loader.num_workers:
+        return f"Each batch takes {wait} to load, in the training process itself: there are no workers."
+    text = f"The loop waits {wait} for each batch from {words.count(loader.num_workers, 'worker')}."
+    if tally.queue.value is not None:
+        text += f" On average {tally.queue.value:.1f} batches were ready, of {loader.queue_capacity} at most."
+    if stall.start_s >= stall.data_s / 4:
+        text += f" Starting and stopping workers took {words.duration(stall.start_s)}."
+    return text
+
+
+def _fix(stall: Stall) -> str:
+    return f"Make each item of {stall.loader.dataset} cheaper to load: do once, beforehand, what never changes."

@@ -1,0 +1,137 @@
+"""The summary: the typed objects behind the JSON, and the one way to get them from a recording."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from nbmonitor.diagnosis import rules
+from nbmonitor.diagnosis.case import Case, TimeSplit
+from nbmonitor.diagnosis.finding import Finding
+from nbmonitor.diagnosis.rules import accelerator_off, gpu_unused
+from nbmonitor.diagnosis.verdict import Verdict, headline, judge
+from nbmonitor.recording import series
+from nbmonitor.recording.records import Gpu, Recording, Run
+
+FORMAT = 1
+SEVERITIES = ("critical", "warning", "info")
+
+
+@dataclass(frozen=True)
+class LoaderSummary:
+    name: str
+    batches: int
+    wait_s: float
+    num_workers: int
+    queue_mean: float | None
+    queue_capacity: int | None
+    worker_start_s: float
+    samples: int | None
+
+
+@dataclass(frozen=True)
+class GpuSummary:
+    index: int
+    name: str | None
+    util_mean: float | None
+    idle_for_data_s: float | None
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    name: str
+    duration_s: float
+    steps: int
+    verdict: Verdict
+    headline: str
+    time_s: TimeSplit
+    steps_per_s: float | None
+    batches_per_s: float | None
+    samples_per_s: float | None
+    loaders: list[LoaderSummary]
+    gpus: list[GpuSummary]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Summary:
+    findings: list[Finding]
+    runs: list[RunSummary]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+
+def summarize(recording: Recording, muted: Collection[str] = ()) -> Summary:
+    runs = [summary_of(recording, run, muted) for run in recording.runs]
+    return Summary(general_findings(recording, muted), runs)
+
+
+def summary_of(recording: Recording, run: Run, muted: Collection[str] = ()) -> RunSummary:
+    case = case_of(recording, run)
+    return summarize_run(case, judge(case), muted)
+
+
+def findings_on_show(recording: Recording, run: RunSummary | None, muted: Collection[str]) -> list[Finding]:
+    findings = [*general_findings(recording, muted), *(run.findings if run else ())]
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def notes_on(recording: Recording, findings: list[Finding]) -> list[str]:
+    """What is not measured, and why. That there is no GPU is said once: here, or by a finding."""
+    reason = recording.machine.no_gpu_reason
+    said = any(finding.code in (accelerator_off.CODE, gpu_unused.CODE) for finding in findings)
+    return [*([f"No GPU readings: {reason}."] if reason and not said else []), *recording.notes]
+
+
+def case_of(recording: Recording, run: Run, recent: bool = False) -> Case:
+    after_cuda = any(other.id < run.id and other.trains and other.cuda_indices for other in recording.runs)
+    return Case(recording.machine, run, (recent and run.recent) or run.total, after_cuda)
+
+
+def general_findings(recording: Recording, muted: Collection[str]) -> list[Finding]:
+    return _ranked((finding for rule in rules.OF_RECORDING for finding in rule(recording)), muted)
+
+
+def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSummary:
+    tally = case.tally
+    loaders = [
+        LoaderSummary(
+            name=name,
+            batches=counts.batches,
+            wait_s=counts.wait.host_s,
+            num_workers=case.run.loaders[name].num_workers,
+            queue_mean=counts.queue.value,
+            queue_capacity=case.run.loaders[name].queue_capacity,
+            worker_start_s=counts.start.host_s,
+            samples=counts.samples or None,
+        )
+        for name, counts in tally.loaders.items()
+    ]
+    samples = sum(loader.samples or 0 for loader in loaders)
+    return RunSummary(
+        name=case.run.name,
+        duration_s=tally.elapsed_s,
+        steps=case.steps,
+        verdict=verdict,
+        headline=headline(case, verdict),
+        time_s=case.time,
+        steps_per_s=case.steps / tally.active_s if case.steps > 1 and tally.active_s else None,
+        batches_per_s=tally.batches / tally.active_s if loaders and tally.active_s else None,
+        samples_per_s=samples / tally.active_s if samples and tally.active_s else None,
+        loaders=loaders,
+        gpus=[_gpu(case, gpu) for gpu in case.machine.gpus],
+        findings=_ranked((finding for rule in rules.OF_RUN for finding in rule(case, verdict)), muted),
+    )
+
+
+def _gpu(case: Case, gpu: Gpu) -> GpuSummary:
+    timed = gpu.index == case.run.timed_gpu
+    util = case.tally.mean(series.of_gpu(gpu.slot, series.GPU_UTIL))
+    return GpuSummary(gpu.index, gpu.name, util, case.time.data if timed else None)
+
+
+def _ranked(findings: Iterable[Finding], muted: Collection[str]) -> list[Finding]:
+    shown = (finding for finding in findings if finding.code not in muted)
+    return sorted(shown, key=lambda finding: SEVERITIES.index(finding.severity))

@@ -1,0 +1,66 @@
+"""The one verdict on a run, and its sentence."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from nbmonitor.diagnosis import words
+from nbmonitor.diagnosis.case import DATA_LIMIT, HOST_LIMIT, MIN_SECONDS, MIN_STEPS, Case
+
+Verdict = Literal["not-on-gpu", "waiting-for-data", "host-bound", "compute-bound", "unknown"]
+
+# A live verdict stands until the figures are this far past the limit, so one near it does not flicker.
+MARGIN = 0.04
+BUSY_CPU = 0.85
+
+
+def judge(case: Case, standing: Verdict | None = None) -> Verdict:
+    if case.misses_gpu:
+        return "not-on-gpu"
+    if not (case.enough_seen and case.model_ran):
+        return "unknown"
+    shares: dict[Verdict, float] = {"waiting-for-data": case.data_share, "host-bound": case.host_share}
+    if standing in shares:
+        shares[standing] += MARGIN
+    limits = {"waiting-for-data": DATA_LIMIT, "host-bound": HOST_LIMIT}
+    passed = [verdict for verdict, share in shares.items() if share >= limits[verdict]]
+    return max(passed, key=shares.__getitem__, default="compute-bound")
+
+
+def headline(case: Case, verdict: Verdict) -> str:
+    subject = "Training" if case.run.total.updates else "The model"
+    idle = f"{subject} stands idle" if case.device == "CPU" else f"{case.device} idle"
+    if verdict == "not-on-gpu":
+        return "GPU not used: the model runs on the CPU"
+    if verdict == "waiting-for-data" and case.stalls:
+        worst = case.stalls[0].total_s
+        names = [stall.loader.name for stall in case.stalls[:3] if stall.total_s >= worst / 3]
+        return f"{idle} {words.percent(case.data_share)} of the time, waiting for {words.listing(names)}"
+    if verdict == "host-bound":
+        return f"{idle} {words.percent(case.host_share)} of the time, held up by other code in the loop"
+    return _unknown(case) if verdict == "unknown" else _healthy(case)
+
+
+def _healthy(case: Case) -> str:
+    cores, busy_cores = case.machine.cores, case.cores_busy
+    cpu_is_full = cores and busy_cores and busy_cores >= BUSY_CPU * cores
+    computing = words.percent(case.share(case.time.compute))
+    if case.device == "CPU":
+        sentence = f"Healthy: the model computes {computing} of the time and is the limit"
+        return sentence + (", so a busy CPU is normal" if cpu_is_full else "")
+    if case.gpu_busy_share is None:
+        waiting = words.percent(case.data_share)
+        data = f"waits for data {waiting} of the time" if case.stalls else "has no loader to wait for"
+        return f"The model is on the {case.device} and {data}; how busy it is cannot be read here"
+    sentence = f"GPU busy {computing} of the time: the model is the limit"
+    return sentence + (", not the busy CPU" if cpu_is_full else "")
+
+
+def _unknown(case: Case) -> str:
+    run = case.run
+    if not case.model_ran and (case.enough_seen or not run.live):
+        return f"No verdict: {words.count(run.total.batches, 'batch')} read, but no model ran"
+    lead = "Measuring" if run.live else "No verdict"
+    if max(run.total.batches, run.steps) >= MIN_STEPS:
+        return f"{lead}: under {MIN_SECONDS:g} s of training seen"
+    return f"{lead}: fewer than {MIN_STEPS} batches or steps seen"

@@ -1,0 +1,170 @@
+"""Starts, stops and wires the parts of one monitor."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from nbmonitor.diagnosis import rules
+from nbmonitor.errors import UserError
+from nbmonitor.faults import Faults
+from nbmonitor.frameworks.hooks import Hooks
+from nbmonitor.probes.machine import Probes
+from nbmonitor.recording.recorder import Recorder
+from nbmonitor.recording.records import Recording, Run
+from nbmonitor.sampler import Sampler
+from nbmonitor.settings import Settings
+
+POLLING = "polling"
+DRIVER_START_S = 3.0
+# With no cell running, another thread counts as training for this long after its last step.
+THREAD_QUIET_S = 3.0
+
+
+class View(Protocol):
+    def is_due(self, now: float, busy: bool) -> bool: ...
+    def draw(self, recording: Recording, muted: set[str]) -> None: ...
+
+
+class Parts(NamedTuple):
+    hooks: Hooks
+    probes: Probes
+    sampler: Sampler
+
+
+class Engine:
+    """What a monitor does, with the controls that the notebook and the commands need but users do not."""
+
+    def __init__(self, settings: Settings, name: str, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.settings = settings
+        self.faults = Faults()
+        self.muted: set[str] = set()
+        self.views: dict[str, View] = {}
+        self.recorder = Recorder(clock, time.time())
+        self.in_cell = True  # or in a block or script
+        self.drawing = threading.RLock()  # so that a late live frame never overtakes the final one
+        self._name = name
+        self._parts: Parts | None = None
+
+    def is_running(self) -> bool:
+        return self._parts is not None
+
+    def start(self) -> None:
+        hooks = Hooks(self.recorder, self.faults, lambda: self.settings)
+        probes = Probes(self.faults, hooks.cuda_uuids)
+        sampler = Sampler(self.recorder, probes.read, lambda: self.settings.interval, self._tick)
+        self._parts = Parts(hooks, probes, sampler)
+        self.begin_run(self._name, self.in_cell)
+        self.faults.attempt(POLLING, sampler.start)
+        self.draw()
+
+    def stop(self) -> None:
+        if parts := self._parts:
+            try:
+                self.end_run()
+                self._describe_machine(DRIVER_START_S)
+            finally:
+                self._parts = None
+                parts.hooks.undo()
+                parts.sampler.stop()
+                parts.probes.close()
+            self.draw()
+            self.faults.tell()
+
+    def begin_run(self, name: str, in_cell: bool = True) -> None:
+        """Outside a cell, nothing is polled unless another thread trains."""
+        self.end_run()
+        self._name, self.in_cell = name, in_cell
+        if parts := self._parts:
+            self.recorder.open(name)
+            parts.hooks.begin()
+            if in_cell:
+                parts.sampler.wake()
+
+    def rename_run(self, name: str) -> None:
+        if meter := self.recorder.meter:
+            meter.name = name
+
+    def note_error(self, error: BaseException) -> bool:
+        """Records the error that ends this run, if it is one about devices."""
+        return bool(self._parts and self._parts.hooks.explain(error))
+
+    def end_run(self) -> Run | None:
+        meter, parts = self.recorder.meter, self._parts
+        if parts is None or meter is None:
+            return None
+        parts.hooks.end()
+        if meter.started_at is not None:
+            self.faults.attempt(POLLING, parts.sampler.poll)
+        return self.recorder.close()
+
+    def draw_last_frames(self, everything: bool) -> None:
+        """From the cell's own thread, before a batch runner moves on."""
+        with self.drawing:
+            due = self._due_views(busy=False)
+            self.draw(None if everything else due)
+
+    def reset(self) -> None:
+        self.recorder.forget()
+        if parts := self._parts:
+            parts.hooks.begin()
+        self.draw()
+
+    def mute(self, code: str) -> None:
+        if code not in rules.CODES:
+            raise UserError(f"there is no finding {code!r}; choose from {', '.join(sorted(rules.CODES))}")
+        self.muted.add(code)
+        self.draw()
+
+    def state(self) -> str:
+        return "live" if self._is_busy() else "idle" if self._parts else "stopped"
+
+    def _is_busy(self) -> bool:
+        meter = self.recorder.meter
+        if meter is None:
+            return False
+        stepping = meter.started_at is not None and self.recorder.clock() - meter.last_at < THREAD_QUIET_S
+        return self.in_cell or stepping or bool(meter.waits)
+
+    def recording(self) -> Recording:
+        self._describe_machine(0.0)
+        return self.recorder.recording(tuple(self.faults.off.values()))
+
+    def settled_recording(self) -> Recording:
+        """For a result that lasts: waits a little for a driver that is still starting."""
+        self._describe_machine(DRIVER_START_S)
+        return self.recording()
+
+    def _describe_machine(self, patience_s: float) -> None:
+        if parts := self._parts:
+            parts.probes.gpus.wait_until_open(patience_s)
+            if machine := self.faults.attempt("describing the machine", parts.probes.machine):
+                self.recorder.machine = machine
+
+    def draw(self, names: list[str] | None = None) -> None:
+        with self.drawing:
+            views = [(name, view) for name, view in list(self.views.items()) if names is None or name in names]
+            if views:
+                recording = self.recording()
+                for name, view in views:
+                    self.faults.attempt(name, partial(view.draw, recording, self.muted))
+
+    def _due_views(self, busy: bool) -> list[str]:
+        now, views = self.recorder.clock(), list(self.views.items())
+        return [name for name, view in views if self.faults.attempt(name, partial(view.is_due, now, busy))]
+
+    def _tick(self) -> None:
+        if parts := self._parts:
+            self.faults.attempt(POLLING, parts.sampler.poll if self._is_busy() else parts.sampler.rest)
+            with self.drawing:
+                self.faults.attempt("live updates", lambda: self.draw(self._due_views(self._is_busy())))
+
+    def disown(self) -> None:
+        """In a forked child, which has none of our threads and must not count into the parent's run."""
+        self.recorder.disown()
+        self.drawing = threading.RLock()
+        self.views = {}
+        self._parts = None

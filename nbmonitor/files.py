@@ -1,0 +1,47 @@
+"""Writing a result where the user asked for it, whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+
+from nbmonitor.errors import UserError
+
+CODE_SUFFIXES = (".py", ".ipynb")
+
+
+def output_path(path: str | os.PathLike[str]) -> Path:
+    """An absolute path that can be written, checked early so that hours of training do not end in a typo."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+        raise UserError(f"{path!r} is not a file name; give one such as report.html")
+    target = Path(os.path.abspath(os.path.expanduser(path)))
+    if os.path.isdir(target) or os.fspath(path).endswith(("/", os.sep)):
+        raise UserError(f"{path} is a folder; name a file in it")
+    if not os.path.isdir(target.parent):
+        raise UserError(f"cannot write {path}: there is no folder {target.parent}; create it first")
+    if target.suffix.lower() in CODE_SUFFIXES:
+        raise UserError(f"{path} looks like your code, so it is not overwritten; choose another name")
+    if not os.access(target if os.path.exists(target) else target.parent, os.W_OK):
+        raise UserError(f"cannot write {path}: permission denied; choose another place")
+    return target
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> Path:
+    target = output_path(path)
+    content = text.encode("utf-8", "replace")
+    real = Path(os.path.realpath(target))
+    draft = real.with_name(f".nbmonitor-{os.getpid()}-{threading.get_ident()}.tmp")
+    try:
+        if str(target).startswith("/dev/std") or (target.exists() and not target.is_file()):
+            with target.open("ab") as stream:  # a device or a pipe cannot be replaced
+                stream.write(content)
+            return target
+        try:
+            draft.write_bytes(content)
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}; choose another place") from None
+    return target

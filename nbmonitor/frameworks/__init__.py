@@ -1,0 +1,1 @@
+"""What is hooked. Each framework wakes when the user imports it, and can be undone."""

@@ -1,0 +1,45 @@
+"""Calls back once the user has imported a module. We never import a framework ourselves."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+
+class ImportWatch(MetaPathFinder):
+    def __init__(self) -> None:
+        self._callbacks: dict[str, Callable[[], object]] = {}
+
+    def when_imported(self, name: str, callback: Callable[[], object]) -> None:
+        if sys.modules.get(name):
+            callback()
+            return
+        self._callbacks[name] = callback
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self._callbacks or self not in sys.meta_path:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec and spec.loader:
+            loader, execute = spec.loader, spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                vars(loader).pop("exec_module", None)
+                execute(module)
+                if callback := self._callbacks.pop(module.__name__, None):
+                    callback()
+
+            vars(loader)["exec_module"] = exec_module
+        return spec
+
+    def undo(self) -> None:
+        self._callbacks.clear()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)

@@ -1,0 +1,99 @@
+"""How long the GPU stood idle while the host waited for a batch.
+
+One event goes on the stream before the wait and one after. The first completes when the work queued
+so far is done, so the time between them is the stream's idle time. They are read once both are done.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any, NamedTuple, Protocol
+
+from nbmonitor.faults import Faults
+from nbmonitor.recording.tally import Wait
+
+PART = "CUDA event timing"
+# Short steps are timed one in so many. Primes, so as not to keep step with a round of workers.
+STRIDES = (1, 7, 17, 37, 101)
+PAIR_EVERY_S = 0.01
+MAX_UNREAD = 64
+# Steps short enough to be skipped leave no backlog that could hide a wait this long.
+SURELY_IDLE_S = 0.25
+
+
+class EventSource(Protocol):
+    def stream(self, index: int) -> Any: ...
+    def event(self) -> Any: ...
+    def uuids(self) -> list[str]: ...
+
+
+class Pair(NamedTuple):
+    device: int
+    stream: Any
+    before: Any
+    after: Any
+
+
+class IdleTimer:
+    """Used on the training thread only: a CUDA call from another thread breaks graph capture."""
+
+    def __init__(self, source: EventSource, faults: Faults) -> None:
+        self.enabled = True
+        self.uuids: list[str] = []
+        self._source = source
+        self._faults = faults
+        self._unread: deque[tuple[Pair, Wait, float]] = deque()
+        self._free: dict[int, list[tuple[Any, Any]]] = {}  # by device: an event stays bound to its first
+        self._skips = 0
+        self._stride = 1
+        self._timed_at = float("-inf")
+
+    def begin(self, device: int, now: float, always: bool = False) -> Pair | None:
+        """Marks the start of a wait. None if this one is not timed."""
+        if self._skips and not always:
+            self._skips -= 1
+            return None
+        step_s = (now - self._timed_at) / self._stride
+        self._stride = next((n for n in STRIDES if n * step_s >= PAIR_EVERY_S), STRIDES[-1])
+        self._skips, self._timed_at = self._stride - 1, now
+        return self._faults.attempt(PART, lambda: self._mark(device)) if self.enabled else None
+
+    def _mark(self, device: int) -> Pair | None:
+        stream = self._source.stream(device)
+        if stream is None:
+            return None
+        if device not in self._free:
+            self._free[device] = []
+            self.uuids = self._source.uuids()
+        self._read_finished()
+        if len(self._unread) >= MAX_UNREAD:
+            return None
+        free = self._free[device]
+        before, after = free.pop() if free else (self._source.event(), self._source.event())
+        before.record(stream)
+        return Pair(device, stream, before, after)
+
+    def end(self, pair: Pair | None, wait: Wait, waited_s: float) -> None:
+        if pair is None:
+            if waited_s > SURELY_IDLE_S and self._stride > 1:
+                wait.add_timing(waited_s, waited_s)
+            return
+        self._faults.attempt(PART, lambda: pair.after.record(pair.stream))
+        self._unread.append((pair, wait, waited_s))
+
+    def collect(self) -> None:
+        """Reads what has finished by the end of a run. The rest is estimated like any untimed wait."""
+
+        def read() -> None:
+            if self._source.stream(self._unread[0][0].device) is not None:
+                self._read_finished()
+
+        if self._unread:
+            self._faults.attempt(PART, read)
+            self._unread.clear()
+
+    def _read_finished(self) -> None:
+        while self._unread and self._unread[0][0].after.query():
+            pair, wait, waited_s = self._unread.popleft()
+            wait.add_timing(waited_s, pair.before.elapsed_time(pair.after) / 1000)
+            self._free[pair.device].append((pair.before, pair.after))

@@ -1,0 +1,166 @@
+"""Times every wait for a DataLoader. Hooks go on the iterator classes, so earlier loaders are seen too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any
+
+from torch.utils.data import dataloader
+
+from nbmonitor.faults import Faults
+from nbmonitor.frameworks.patches import Function, Patches
+from nbmonitor.frameworks.pytorch.compiling import uncompiled
+from nbmonitor.frameworks.pytorch.idle import IdleTimer, Pair
+from nbmonitor.frameworks.pytorch.passes import Pass
+from nbmonitor.frameworks.pytorch.roster import Roster
+from nbmonitor.recording.meter import RunMeter
+from nbmonitor.recording.recorder import Recorder
+
+PART = "DataLoader timing"
+NO_BATCH = object()
+
+# A wait under way: its pass and thread, when it began, whether it is start-up, and its CUDA events.
+Waiting = tuple[Pass, int, float, bool, Pair | None]
+Begin = Callable[..., Waiting | None]
+
+
+class LoaderHooks:
+    def __init__(self, recorder: Recorder, faults: Faults, idle: IdleTimer) -> None:
+        self._recorder = recorder
+        self._clock = recorder.clock
+        self._faults = faults
+        self._off = faults.off
+        self._idle = idle
+        self._roster: Roster | None = None
+        self._attribute = f"_nbmonitor_pass_{id(self)}"  # nested monitors each keep their own
+
+    def install(self, patches: Patches) -> None:
+        with_workers = dataloader._MultiProcessingDataLoaderIter
+        patches.wrap(dataloader._BaseDataLoaderIter, "__next__", self._timed_next)
+        patches.wrap(with_workers, "__init__", self._timed(self._begin_start))
+        patches.wrap(with_workers, "_reset", self._timed(self._begin_restart))
+        patches.wrap(with_workers, "_shutdown_workers", self._timed(self._begin_shutdown))
+
+    def _timed_next(self, original: Function) -> Function:
+        begin, end = self._begin_next, self._end
+
+        def __next__(iterator: Any) -> Any:
+            waiting = begin(iterator)
+            if waiting is None:
+                return original(iterator)
+            try:
+                batch = original(iterator)
+            except BaseException as error:
+                end(waiting, iterator, NO_BATCH, isinstance(error, StopIteration))
+                raise
+            end(waiting, iterator, batch, False)
+            return batch
+
+        return uncompiled(__next__, callees=False)
+
+    def _timed(self, begin: Begin) -> Callable[[Function], Function]:
+        def wrap(original: Function) -> Function:
+            def timed(iterator: Any, *args: Any, **kwargs: Any) -> Any:
+                waiting = self._guarded(begin, iterator, *args, **kwargs)
+                try:
+                    return original(iterator, *args, **kwargs)
+                finally:
+                    if waiting:
+                        self._end(waiting, iterator, NO_BATCH, False)
+
+            return uncompiled(timed, callees=False)
+
+        return wrap
+
+    @uncompiled
+    def _guarded(self, begin: Begin, iterator: Any, *args: Any, **kwargs: Any) -> Waiting | None:
+        meter = self._recorder.meter
+        if meter is None or get_ident() in meter.waits:
+            return None
+        return self._faults.attempt(PART, lambda: begin(meter, iterator, *args, **kwargs))
+
+    def _new_pass(self, meter: RunMeter, iterator: Any, loader: Any, starts_workers: bool) -> Pass:
+        if self._roster is None or self._roster.meter is not meter:
+            self._roster = Roster(meter)
+        if loader is None:
+            found = self._roster.find(iterator._dataset, iterator._index_sampler, iterator)
+        else:
+            found = self._roster.find(loader.dataset, loader._index_sampler, loader)
+        new = vars(iterator)[self._attribute] = Pass(meter, found, starts_workers)
+        return new
+
+    def _begin_start(self, meter: RunMeter, iterator: Any, loader: Any) -> Waiting:
+        return self._wait(self._new_pass(meter, iterator, loader, True), get_ident(), True)
+
+    def _begin_restart(self, meter: RunMeter, iterator: Any, loader: Any, first_iter: bool = False) -> Waiting:
+        return self._wait(self._new_pass(meter, iterator, loader, False), get_ident(), False)
+
+    def _begin_shutdown(self, meter: RunMeter, iterator: Any) -> Waiting | None:
+        """Leaving a loop early ends the workers. An old iterator that is freed much later is no wait."""
+        current: Pass | None = vars(iterator).get(self._attribute)
+        if current is None or current.meter is not meter or iterator._shutdown:
+            return None
+        current.loader.batches_left = None
+        if current.loader.thread != get_ident() or self._clock() - meter.last_at > 1.0:
+            return None
+        current.between_s = None
+        return self._wait(current, get_ident(), True)
+
+    @uncompiled
+    def _begin_next(self, iterator: Any) -> Waiting | None:
+        meter, thread = self._recorder.meter, get_ident()
+        # A loader inside another one's data set is part of the outer wait.
+        if meter is None or thread in meter.waits or PART in self._off:
+            return None
+        try:
+            current: Pass | None = getattr(iterator, self._attribute, None)
+            if current is None or current.meter is not meter:
+                current = self._new_pass(meter, iterator, None, False)
+            if not current.starting and current.queue_due_at <= meter.last_at:
+                current.read_queue(iterator, meter.last_at)
+            return self._wait(current, thread, current.starting)
+        except Exception as error:  # noqa: BLE001
+            meter.waits.pop(thread, None)
+            self._faults.report(PART, error)
+            return None
+
+    def _wait(self, current: Pass, thread: int, starting: bool) -> Waiting:
+        meter, now = current.meter, self._clock()
+        meter.reach(now)
+        if current.between_s is not None:
+            meter.between_s = current.between_s  # the pass goes on, so any gap was inside it
+        pair = None
+        if meter.cuda_index is not None and thread == meter.step_thread:
+            pair = self._idle.begin(meter.cuda_index, now, starting)
+        current.loader.thread = thread
+        meter.waits[thread] = (current.loader, starting, now)
+        return current, thread, now, starting, pair
+
+    @uncompiled
+    def _end(self, waiting: Waiting, iterator: Any, batch: Any, exhausted: bool) -> None:
+        current, thread, began, starting, pair = waiting
+        meter = current.meter
+        meter.waits.pop(thread, None)
+        try:
+            now = meter.last_at = self._clock()
+            waited_s = now - began
+            if batch is not NO_BATCH:
+                current.starting = False
+                current.between_s = meter.between_s
+                current.delivered(iterator, batch)
+            elif exhausted:
+                current.between_s = None
+                current.exhausted()
+                loader = current.loader.loader
+                starting = bool(loader.num_workers) and not loader.persistent_workers
+            wait = current.tally.start if starting else current.tally.wait
+            wait.host_s += waited_s
+            if meter.cuda_index is not None:
+                if pair:
+                    meter.timed_gpu = pair.device
+                self._idle.end(pair, wait, waited_s)
+            elif not meter.step_thread:
+                wait.add_timing(waited_s, waited_s)  # no model has run, so a GPU would have had no work
+        except Exception as error:  # noqa: BLE001
+            self._faults.report(PART, error)

@@ -1,0 +1,184 @@
+"""Counts steps: optimizer updates, or top-level forwards for as long as there has been no update."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from torch import compiler
+from torch.nn import Module
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.utils.hooks import RemovableHandle
+
+from nbmonitor.faults import Faults
+from nbmonitor.frameworks.pytorch import forwards, placement
+from nbmonitor.frameworks.pytorch.compiling import uncompiled
+from nbmonitor.recording.meter import RunMeter
+from nbmonitor.recording.recorder import Recorder
+from nbmonitor.recording.records import Model
+
+UPDATES = "optimizer step counting"
+FORWARDS = "model placement"
+# Training is watched for this many updates after each new optimizer, and then costs its layers nothing.
+WATCHED_UPDATES = 8
+# Placement is looked at after 1, 2, 4, ... steps, and at least this often in inference.
+SURVEY_EVERY_S = 10.0
+
+is_compiling = compiler.is_compiling if hasattr(compiler, "is_compiling") else lambda: False
+
+
+class StepHooks:
+    def __init__(self, recorder: Recorder, faults: Faults) -> None:
+        self._recorder = recorder
+        self._clock = recorder.clock
+        self._faults = faults
+        self._handle: RemovableHandle | None = None
+        self._watching = self._suspended = False
+        self._names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self._optimizers: dict[int, tuple[weakref.ref[Optimizer], bool]] = {}  # and whether its steps nest
+        self._trained: Model | None = None
+        self._surveyed: dict[int, Model] = {}
+        self._restart_survey(0.0, 1)
+        self._watched = 0
+
+    def install(self) -> None:
+        self._handle = self._faults.attempt(UPDATES, lambda: register_optimizer_step_post_hook(self._stepped))
+
+    def begin(self) -> None:
+        self._optimizers, self._trained, self._surveyed = {}, None, {}
+        self._names.clear()
+        self._restart_survey(self._clock(), 1)
+        self._watch(True)
+
+    def end(self) -> None:
+        if self._watching and (meter := self._recorder.meter):
+            self._faults.attempt(FORWARDS, lambda: self._publish(meter, self._surveyed))
+
+    def undo(self) -> None:
+        self._watch(False)
+        if self._handle:
+            self._handle.remove()
+
+    def suspend(self, suspended: bool) -> None:
+        """The compiler must find `Module` as torch made it, or its guards would depend on us."""
+        self._suspended = suspended
+        self._watch(self._watching)
+
+    def _watch(self, on: bool) -> None:
+        self._watching = on
+        if on and not self._suspended:
+            self._faults.attempt(FORWARDS, lambda: forwards.listen(self._called, True))
+        else:
+            forwards.listen(self._called, False)
+
+    def _restart_survey(self, now: float, steps: int) -> None:
+        self._is_model: dict[int, bool] = {}
+        self._survey = placement.Survey(self._names)
+        self._survey_steps = self._steps_left = steps
+        self._survey_due_at = now + SURVEY_EVERY_S
+
+    def _next_survey(self, meter: RunMeter, now: float) -> None:
+        self._surveyed = self._publish(meter, self._surveyed)
+        self._restart_survey(now, min(2 * self._survey_steps, 1 << 20))
+
+    def _publish(self, meter: RunMeter, earlier: dict[int, Model]) -> dict[int, Model]:
+        """The last two surveys count, so a trial call before the model was moved is soon forgotten."""
+        latest = self._survey.models()
+        models = tuple((earlier | latest).values()) or ((self._trained,) if self._trained else ())
+        if models:
+            meter.models = models
+            cuda = [device for model in models for device in model.parameters if device.startswith("cuda")]
+            meter.cuda_index = int(cuda[0].partition(":")[2] or 0) if cuda else None
+        return latest
+
+    def _called(self, module: Module) -> None:
+        is_model = self._is_model.get(id(module))
+        if is_model is False:
+            return
+        meter, thread = self._recorder.meter, get_ident()
+        if meter is None or thread in meter.waits:  # a module inside a data set is part of loading
+            return
+        try:
+            now = self._clock()
+            if is_model and not meter.updates and (self._steps_left <= 0 or now > self._survey_due_at):
+                self._next_survey(meter, now)
+                is_model = None
+            if is_model or self._meet(module, meter):
+                meter.reach_step(now, thread)
+                meter.forwards += 1
+                self._steps_left -= not meter.updates
+        except Exception as error:  # noqa: BLE001
+            self._faults.report(FORWARDS, error)
+            self._watch(False)
+
+    def _meet(self, module: Module, meter: RunMeter) -> bool:
+        """Whether a module that is new to this survey is a model called from the top."""
+        caller = sys._getframe(3)
+        if caller.f_code.co_name != "_wrapped_call_impl" or vars(module).get("_is_replica"):
+            return False
+        is_model = not _within(caller, "_call_impl", 200) and placement.has_weights(module)
+        self._is_model[id(module)] = is_model
+        if is_model:
+            self._survey.enter(module)
+            if not meter.models:
+                self._publish(meter, {})
+        self._survey.called(module)
+        return is_model
+
+    @uncompiled
+    def _stepped(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if is_compiling():
+            return
+        meter = self._recorder.meter
+        if meter is None or UPDATES in self._faults.off:
+            return
+        try:
+            known = self._optimizers.get(id(optimizer))
+            if known is None or known[1] or known[0]() is not optimizer:
+                nested = _is_nested_step(sys._getframe(1))
+                if known is None or known[0]() is not optimizer:
+                    self._new_optimizer(optimizer, nested)
+                if nested:
+                    return
+            now = self._clock()
+            meter.reach_step(now, get_ident())
+            meter.updates += 1
+            if self._watching:
+                self._watched_update(meter, now)
+        except Exception as error:  # noqa: BLE001
+            self._faults.report(UPDATES, error)
+
+    def _new_optimizer(self, optimizer: Optimizer, nested: bool) -> None:
+        self._optimizers = {key: known for key, known in self._optimizers.items() if known[0]()}
+        self._optimizers[id(optimizer)] = (weakref.ref(optimizer), nested)
+        self._trained = placement.trained_by(optimizer)
+        self._watched, self._survey_steps, self._steps_left = 0, 1, 1
+        self._watch(True)
+
+    def _watched_update(self, meter: RunMeter, now: float) -> None:
+        self._watched += 1
+        self._steps_left -= 1
+        if self._steps_left <= 0:
+            self._next_survey(meter, now)
+            if self._watched >= WATCHED_UPDATES - 1:
+                self._watch(False)
+
+
+def _within(frame: FrameType, function: str, reach: int) -> bool:
+    outer = frame.f_back
+    while outer and reach and outer.f_code.co_name != function:
+        outer, reach = outer.f_back, reach - 1
+    return bool(outer and reach)
+
+
+def _is_nested_step(wrapper: FrameType) -> bool:
+    """An optimizer that wraps another, or calls `super().step()`, runs the hooks twice for one update."""
+    outer = wrapper.f_back
+    for _ in range(8):
+        if outer is None or outer.f_code is wrapper.f_code:
+            return outer is not None
+        outer = outer.f_back
+    return False

@@ -1,0 +1,117 @@
+"""The notebook's front door: %nbmonitor, %%nbmonitor, and loading and unloading."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import shlex
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import no_var_expand
+
+from nbmonitor import files
+from nbmonitor.errors import OneLineParser, UserError
+from nbmonitor.notebook.session import Session
+
+_sessions: dict[int, Session] = {}
+
+
+def load(shell: Any) -> None:
+    if id(shell) in _sessions:
+        return
+    session = _sessions[id(shell)] = Session(shell)
+
+    @no_var_expand
+    def nbmonitor(line: str, cell: str | None = None) -> Any:
+        """See whether the GPU is working while a cell trains, and what holds it up.
+
+        %nbmonitor [show] [--widget]   move the live dashboard to this cell
+        %nbmonitor status              print the latest verdict and findings
+        %nbmonitor export [PATH]       write the snapshot, one HTML file that opens offline
+        %nbmonitor stop | start        pause and resume
+        %nbmonitor reset               forget what was recorded
+        %nbmonitor mute CODE           hide one kind of finding, such as gpu-unused
+
+        %%nbmonitor [--name NAME] [--export PATH]
+                                       run this cell with the dashboard under it
+
+        `%config NbMonitor` lists the settings, and `%unload_ext nbmonitor` removes everything.
+        """
+        try:
+            words = _split(shell.var_expand(line, 1))
+            if cell is None:
+                return _line_magic(session, words)
+            _prepare_cell(session, words)
+        except UserError as error:
+            raise UsageError(str(error)) from None
+        return _run(shell, cell)
+
+    shell.register_magic_function(nbmonitor, "line_cell")
+    session.open()
+
+
+def unload(shell: Any) -> None:
+    if session := _sessions.pop(id(shell), None):
+        for table in shell.magics_manager.magics.values():
+            table.pop("nbmonitor", None)
+        vars(shell.magics_manager.user_magics).pop("nbmonitor", None)
+        session.close()
+
+
+def _split(line: str) -> list[str]:
+    words = shlex.shlex(line.split(" #")[0] if not set(line) & set("'\"") else line, posix=True)
+    words.whitespace_split, words.escape, words.commenters = True, "", ""  # backslashes are Windows paths
+    try:
+        found = list(words)
+    except ValueError:
+        raise UserError(f"a quote is not closed in {line.strip()}; close it") from None
+    return found[: next((n for n, word in enumerate(found) if word.startswith("#")), len(found))]
+
+
+def _line_magic(session: Session, words: list[str]) -> None:
+    monitor = session.monitor
+    parser = OneLineParser(prog="%nbmonitor", hint="see %nbmonitor?", add_help=False)
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    def command(name: str, action: Any) -> argparse.ArgumentParser:
+        added: argparse.ArgumentParser = commands.add_parser(name, hint=parser.hint, add_help=False)
+        added.set_defaults(action=action)
+        return added
+
+    command("show", lambda given: session.show(given.widget)).add_argument("--widget", action="store_true")
+    command("status", lambda _: print(session.status()))
+    command("export", lambda given: session.export(" ".join(given.path) or None)).add_argument("path", nargs="*")
+    command("stop", lambda _: monitor.stop())
+    command("start", lambda _: monitor.start())
+    command("reset", lambda _: monitor.reset())
+    command("mute", lambda given: session.engine.mute(given.code)).add_argument("code", metavar="CODE")
+    given = parser.parse_args(["show", *words] if not words or words[0].startswith("-") else words)
+    given.action(given)
+
+
+def _prepare_cell(session: Session, words: list[str]) -> None:
+    parser = OneLineParser(prog="%%nbmonitor", hint="see %nbmonitor?", add_help=False)
+    parser.add_argument("--name", nargs="+")
+    parser.add_argument("--export", nargs="+")
+    given = parser.parse_args(words)
+    session.export_after_cell = given.export and files.output_path(" ".join(given.export))
+    session.monitor.start()
+    if given.name:
+        session.engine.rename_run(" ".join(given.name))
+    if session.screen:
+        session.screen.show()
+
+
+def _run(shell: Any, cell: str) -> Any:
+    """As %%time does it, so that an error stops the notebook and a last expression is shown."""
+    __tracebackhide__ = True
+    source = shell.transform_cell(cell)
+    filename = shell.compile.cache(source, shell.execution_count, raw_code=cell)
+    body = shell.transform_ast(shell.compile.ast_parse(source, filename)).body
+    last = body.pop() if body and isinstance(body[-1], ast.Expr) else None
+    exec(shell.compile(ast.Module(body, []), filename, "exec"), shell.user_global_ns, shell.user_ns)
+    if last is None:
+        return None
+    value = eval(shell.compile(ast.Expression(last.value), filename, "eval"), shell.user_global_ns, shell.user_ns)
+    return None if cell.rstrip().endswith(";") else value

@@ -1,0 +1,1 @@
+"""Life inside IPython: its cells, its settings and its outputs."""

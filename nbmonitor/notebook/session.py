@@ -1,0 +1,135 @@
+"""The loaded extension: one monitor, and a run for each cell."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nbmonitor.engine import Engine
+from nbmonitor.errors import UserError
+from nbmonitor.frameworks import usercode
+from nbmonitor.monitoring import Monitor
+from nbmonitor.notebook.cells import find_cell
+from nbmonitor.notebook.config import NbMonitor
+from nbmonitor.notebook.screen import Screen
+from nbmonitor.recording.records import Run
+from nbmonitor.settings import Settings
+from nbmonitor.views import html, text
+
+PART = "following cells"
+LOADS_US = re.compile(r"^\s*%load_ext\s+nbmonitor\b", re.MULTILINE)
+LOADING_CELL = object()
+
+
+class Session:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._number = max(1, len(shell.history_manager.input_hist_raw) - 1)
+        self.engine = Engine(Settings(), f"cell {self._number}")
+        self.monitor = Monitor(self.engine)
+        self.export_after_cell: Path | None = None
+        self._config = NbMonitor(shell, partial(setattr, self.engine, "settings"))
+        has_kernel = hasattr(getattr(shell, "kernel", None), "iopub_socket")
+        self.screen = Screen(shell, self.engine, self.monitor) if has_kernel else None
+        self._cell: Any = LOADING_CELL
+        self._inner_error: BaseException | None = None
+        self._export_problem = ""
+
+    def open(self) -> None:
+        shell = self._shell
+        shell.configurables.append(self._config)
+        shell.events.register("pre_run_cell", self._before_cell)
+        shell.events.register("post_run_cell", self._after_cell)
+        usercode.find_cell = partial(find_cell, shell.history_manager)
+        self.monitor.start()
+        if self.screen and self.engine.settings.dashboard:
+            self.screen.show()
+
+    def close(self) -> None:
+        shell = self._shell
+        shell.events.unregister("pre_run_cell", self._before_cell)
+        shell.events.unregister("post_run_cell", self._after_cell)
+        shell.configurables.remove(self._config)
+        self.monitor.stop()
+        usercode.find_cell = None
+        if self.screen:
+            self.screen.close_controls()
+
+    def _before_cell(self, info: Any) -> None:
+        # %%capture and the like run a cell inside the cell, which is the same run.
+        if self._cell in (None, LOADING_CELL) or info.store_history:
+            self._cell = info
+            self.engine.faults.attempt(PART, lambda: self._begin(info))
+
+    def _begin(self, info: Any) -> None:
+        self._number = len(self._shell.history_manager.input_hist_raw)
+        with self.engine.drawing:
+            self.engine.end_run()
+            if self.screen:
+                self.screen.begin_cell()
+        self.engine.begin_run(f"cell {self._number}")
+        # Running the first cell again wipes its outputs, and IPython does not load us a second time.
+        if self.screen and self.engine.settings.dashboard and LOADS_US.search(info.raw_cell):
+            self.screen.show()
+
+    def _after_cell(self, result: Any) -> None:
+        error = getattr(result, "error_in_exec", None)
+        if self._cell is None:
+            return
+        if self._cell is not LOADING_CELL and getattr(result, "info", self._cell) is not self._cell:
+            self._inner_error = error
+            return
+        error, self._cell, self._inner_error = error or self._inner_error, None, None
+        self.engine.faults.attempt(PART, lambda: self._end(error))
+        self.engine.faults.tell()
+
+    def _end(self, error: BaseException | None) -> None:
+        engine = self.engine
+        died_of_devices = bool(error and engine.note_error(error))
+        run = engine.end_run()
+        engine.draw_last_frames(everything=bool(run) or died_of_devices)
+        if self.screen:
+            self.screen.end_cell()
+        engine.begin_run(f"after cell {self._number}", in_cell=False)
+        if engine.settings.cell_verdict and not self.screen and (died_of_devices or (run and run.trains)):
+            print(self.status(), file=sys.stderr)
+        self._export(run)
+
+    def _export(self, run: Run | None) -> None:
+        settings = self.engine.settings
+        in_batch = bool(self.screen and self.screen.outlet.is_batch)
+        automatic = in_batch if settings.auto_export is None else settings.auto_export
+        asked_for, self.export_after_cell = self.export_after_cell, None
+        if asked_for:
+            self._export_or_say_why(partial(self.export, asked_for))
+        if automatic and run and run.trains:
+            self._export_or_say_why(self.monitor.export)
+
+    def _export_or_say_why(self, export: Callable[[], object]) -> None:
+        def attempt() -> None:
+            try:
+                export()
+            except UserError as error:
+                if str(error) != self._export_problem:
+                    self._export_problem = str(error)
+                    print(f"nbmonitor: {error}", file=sys.stderr)
+
+        self.engine.faults.attempt("the automatic snapshot", attempt)
+
+    def export(self, path: str | Path | None) -> None:
+        saved = self.monitor.export(path)
+        data = {"text/html": html.saved_link(saved), "text/plain": text.printable([f"Saved {saved}"])}
+        self._shell.display_pub.publish(data)
+
+    def show(self, as_widget: bool = False) -> None:
+        if self.screen:
+            self.screen.show(as_widget)
+        else:
+            print(self.status())
+
+    def status(self) -> str:
+        return text.status(self.engine.settled_recording(), self.engine.muted)

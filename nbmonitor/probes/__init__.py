@@ -1,0 +1,1 @@
+"""What is polled: the host, its limits and its GPUs."""

@@ -1,0 +1,124 @@
+"""CPU, memory and reads of this process and its descendants. Each probe stands or fails alone."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import psutil
+
+from nbmonitor.probes.cgroup import Cgroup
+from nbmonitor.recording import series
+from nbmonitor.recording.series import Readings
+
+T = TypeVar("T")
+SHM = "/dev/shm"
+
+
+def usable_cores(cgroup: Cgroup) -> float | None:
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return min((n for n in (cgroup.cores(), affinity, os.cpu_count()) if n), default=None)
+
+
+class Family:
+    """Our descendants. Only new process ids are looked up, which costs far less than `children()`."""
+
+    def __init__(self) -> None:
+        self.own = psutil.Process()
+        self._seen: set[int] = set()
+        self._members: dict[int, psutil.Process] = {}
+
+    def refresh(self) -> None:
+        pids = set(psutil.pids())
+        members = {pid: process for pid, process in self._members.items() if pid in pids}
+        for pid in sorted(pids - self._seen):
+            try:
+                process = psutil.Process(pid)
+                parent = process.ppid()
+            except psutil.Error:
+                continue
+            if parent == self.own.pid or parent in members:
+                members[pid] = process
+        self._seen, self._members = pids, members
+
+    def each(self, read: Callable[[psutil.Process], T]) -> Iterator[T]:
+        for process in list(self._members.values()):
+            try:
+                yield read(process)
+            except psutil.Error:  # it ended meanwhile, and its parent has inherited its counts
+                continue
+
+
+class Rate:
+    """A counter's growth a second. None at first, when there is nothing to compare it with."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, float] | None = None
+
+    def __call__(self, count: float) -> float | None:
+        now = time.perf_counter()
+        last, self._last = self._last, (now, count)
+        return None if last is None or now <= last[0] else max(0.0, count - last[1]) / (now - last[0])
+
+
+class Cpu:
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self._main, self._workers = Rate(), Rate()
+
+    def __call__(self) -> Readings:
+        self._family.refresh()
+        own = os.times()
+        living_s = sum(self._family.each(lambda process: sum(process.cpu_times()[:4])))
+        return {
+            series.CPU_MAIN: self._main(time.process_time()),
+            series.CPU_WORKERS: self._workers(living_s + own.children_user + own.children_system),
+        }
+
+
+class Reads:
+    """Bytes read, cached files and network mounts included: a block device's counter sees neither."""
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self._rate = Rate()
+
+    def __call__(self) -> Readings:
+        try:
+            total = self._read_bytes(self._family.own) + sum(self._family.each(self._read_bytes))
+        except (AttributeError, ValueError, psutil.Error):  # macOS and gVisor keep no such counts
+            return {series.READS: None}
+        return {series.READS: self._rate(total)}
+
+    @staticmethod
+    def _read_bytes(process: psutil.Process) -> int:
+        counters = process.io_counters()
+        return int(getattr(counters, "read_chars", counters.read_bytes))
+
+
+class Ram:
+    """Memory in use against the tightest limit: the container's, or else the machine's."""
+
+    def __init__(self, cgroup: Cgroup) -> None:
+        self._cgroup = cgroup
+
+    def limit_bytes(self) -> int:
+        machine_bytes = psutil.virtual_memory().total
+        return min(machine_bytes, self._cgroup.memory_limit_bytes() or machine_bytes)
+
+    def __call__(self) -> Readings:
+        machine = psutil.virtual_memory()
+        if (self._cgroup.memory_limit_bytes() or machine.total) < machine.total:
+            return {series.RAM: self._cgroup.memory_used_bytes()}
+        return {series.RAM: machine.total - machine.available}
+
+
+def shm_limit_bytes() -> int | None:
+    return (shutil.disk_usage(SHM).total or None) if os.path.isdir(SHM) else None
+
+
+def read_shm() -> Readings:
+    return {series.SHM: shutil.disk_usage(SHM).used if os.path.isdir(SHM) else None}

@@ -1,0 +1,66 @@
+"""All the probes of one monitor, and the facts about the machine that their readings are held against."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from nbmonitor.faults import Faults
+from nbmonitor.probes import host, nvidia
+from nbmonitor.probes.cgroup import Cgroup
+from nbmonitor.recording.records import Machine
+from nbmonitor.recording.series import Readings
+from nbmonitor.version import __version__
+
+Probe = Callable[[], Readings]
+LIBRARIES = ("torch", "numpy", "IPython", "ipykernel", "ipywidgets", "psutil")
+TPU_VARIABLES = ("TPU_NAME", "TPU_ACCELERATOR_TYPE", "COLAB_TPU_ADDR", "TPU_WORKER_ID")
+
+
+def service() -> str | None:
+    # Kaggle first: its image is built on Colab's, and keeps Colab's variables.
+    if "KAGGLE_KERNEL_RUN_TYPE" in os.environ:
+        return "Kaggle"
+    if "COLAB_RELEASE_TAG" in os.environ or "COLAB_GPU" in os.environ or "google.colab" in sys.modules:
+        return "Colab"
+    return None
+
+
+class Probes:
+    def __init__(self, faults: Faults, cuda_uuids: Callable[[], Sequence[str]]) -> None:
+        self._faults = faults
+        self.gpus = nvidia.Nvidia(faults, cuda_uuids)
+        self._probes: dict[str, Probe] = {"/dev/shm readings": host.read_shm, nvidia.PART: self.gpus}
+        cgroup = Cgroup()
+        ram = self._probes["RAM readings"] = host.Ram(cgroup)
+        if family := faults.attempt("CPU readings", host.Family):
+            self._probes |= {"CPU readings": host.Cpu(family), "disk readings": host.Reads(family)}
+        self._machine = Machine(
+            system=f"{platform.system()} {platform.machine()}",
+            service=service(),
+            has_tpu=any(os.environ.get(name) for name in TPU_VARIABLES),
+            cores=faults.attempt("CPU readings", lambda: host.usable_cores(cgroup)),
+            ram_bytes=faults.attempt("RAM readings", ram.limit_bytes),
+            shm_bytes=faults.attempt("/dev/shm readings", host.shm_limit_bytes),
+        )
+
+    def read(self) -> Readings:
+        readings: Readings = {}
+        for part, probe in self._probes.items():
+            readings |= self._faults.attempt(part, probe) or {}
+        return readings
+
+    def machine(self) -> Machine:
+        versions = {"nbmonitor": __version__, "Python": platform.python_version()}
+        for name in LIBRARIES:
+            if version := getattr(sys.modules.get(name), "__version__", None):
+                versions[name] = str(version)
+        build = sys.modules.get("torch.version")
+        has_cuda = bool(getattr(build, "cuda", None) or getattr(build, "hip", None)) if build else None
+        return self.gpus.describe(replace(self._machine, versions=versions, torch_has_cuda=has_cuda))
+
+    def close(self) -> None:
+        self.gpus.close()

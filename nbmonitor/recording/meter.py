@@ -1,0 +1,103 @@
+"""The counters that hooks update on the training thread. Every line here is paid for at each step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from nbmonitor.recording.records import Loader, Mismatch, Model
+from nbmonitor.recording.tally import LoaderTally, Tally, Wait, since
+
+GAP_S = 5.0
+# No plausible backlog of GPU work hides a wait that is still going on after this long.
+SURELY_IDLE_S = 1.0
+
+
+@dataclass
+class LoaderMeter:
+    loader: Loader
+    tally: LoaderTally = field(default_factory=LoaderTally)
+    thread: int = 0
+    batches_left: int | None = None
+
+
+class RunMeter:
+    """One cell, block or script. It becomes a run with its first batch or step."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.started_at: float | None = None
+        self.last_at = 0.0
+        self.between_s = 0.0
+        self.warmup_s = 0.0
+        self.updates = 0
+        self.forwards = 0
+        self.step_thread = 0
+        self.loaders: dict[str, LoaderMeter] = {}
+        self.waits: dict[int, tuple[LoaderMeter | None, bool, float]] = {}  # by thread: is start-up, began
+        self.models: tuple[Model, ...] = ()
+        self.cuda_index: int | None = None
+        self.timed_gpu: int | None = None
+        self.compiled = False
+        self.compiling_since: float | None = None
+        self.mismatch: Mismatch | None = None
+
+    def reach(self, now: float) -> None:
+        """A loader is about to work. A long gap before it is `between`, until a pass goes on across it."""
+        if self.started_at is None:
+            self.started_at = now
+        elif now - self.last_at > GAP_S:
+            self.between_s += now - self.last_at
+        self.last_at = now
+
+    def reach_step(self, now: float, thread: int) -> None:
+        """A gap that ends in a step holds the model's work, unless it is far longer than its steps are."""
+        self.step_thread = thread
+        gap_s = now - self.last_at
+        if self.started_at is None:
+            self.started_at = now
+        elif gap_s > GAP_S and (steps := self.updates or max(0, self.forwards - 1)):
+            usual_s = (self.last_at - self.started_at - self.between_s - self.warmup_s) / steps
+            if gap_s > 3 * usual_s:
+                self.between_s += gap_s
+        self.last_at = now
+
+    def begin_compiling(self, now: float) -> None:
+        self.compiled = True
+        if self.started_at is not None:
+            self.reach(now)
+            self.compiling_since = now
+
+    def end_compiling(self, now: float) -> None:
+        began, self.compiling_since = self.compiling_since, None
+        if began is not None:
+            self.warmup_s += now - began
+            self.last_at = now
+
+    def tally(self, now: float | None) -> Tally:
+        """A copy of the totals. Given `now`, it includes a wait or a compilation that is still under way."""
+        assert self.started_at is not None
+        meters = dict(self.loaders)
+        loaders = {name: since(meter.tally, None) for name, meter in meters.items()}
+        end, warmup_s = self.last_at, self.warmup_s
+        if now is not None:
+            for meter, starting, began in list(self.waits.values()):
+                if meter and meter.loader.name in loaders and now > began:
+                    end = max(end, now)
+                    tally = loaders[meter.loader.name]
+                    _add_unfinished(tally.start if starting else tally.wait, now - began)
+            if (compiling_since := self.compiling_since) is not None:
+                end = max(end, now)
+                warmup_s += max(0.0, now - compiling_since)
+        return Tally(end - self.started_at, self.between_s, warmup_s, self.updates, self.forwards, loaders)
+
+    def loader_records(self) -> dict[str, Loader]:
+        return {
+            name: replace(meter.loader, background=self.step_thread not in (0, meter.thread))
+            for name, meter in list(self.loaders.items())
+        }
+
+
+def _add_unfinished(wait: Wait, waited_s: float) -> None:
+    wait.host_s += waited_s
+    if waited_s > SURELY_IDLE_S:
+        wait.add_timing(waited_s, waited_s)

@@ -1,0 +1,75 @@
+"""Gathers runs and readings into a recording. Safe to use from the sampler and the user's thread."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from nbmonitor.recording.meter import RunMeter
+from nbmonitor.recording.open_run import OpenRun
+from nbmonitor.recording.records import Machine, Mismatch, Recording, Run
+from nbmonitor.recording.series import Readings
+from nbmonitor.recording.timeline import Point, Timeline
+
+
+class Recorder:
+    def __init__(self, clock: Callable[[], float], started_at: float) -> None:
+        self.clock = clock
+        self.meter: RunMeter | None = None  # what hooks count into; with None they do nothing
+        self.machine = Machine()
+        self._origin = clock()
+        self._started_at = started_at
+        self.last_id = 0
+        self._open: OpenRun | None = None
+        self._runs: list[Run] = []
+        self._timeline = Timeline()
+        self._mismatch: Mismatch | None = None
+        self._lock = threading.RLock()
+
+    def open(self, name: str) -> None:
+        with self._lock:
+            self.close()
+            self.last_id += 1
+            self._open = OpenRun(self.last_id, name, self._origin)
+            self.meter = self._open.meter
+
+    def close(self) -> Run | None:
+        with self._lock:
+            run = self._open.record(None) if self._open else None
+            self.meter = self._open = None
+            if run:
+                self._runs.append(run)
+            return run
+
+    def add(self, began: float, now: float, readings: Readings) -> None:
+        with self._lock:
+            rates = self._open.add(began, now, readings) if self._open else {}
+            self._timeline.add(Point.of(began - self._origin, now - self._origin, readings | rates))
+
+    def add_mismatch(self, mismatch: Mismatch) -> None:
+        mismatch = replace(mismatch, at_s=self.clock() - self._origin)
+        meter = self.meter
+        # The forward that raised was counted as it began, so a single one is no step yet.
+        if meter and (meter.updates or meter.forwards > 1):
+            meter.mismatch = mismatch
+        else:
+            self._mismatch = mismatch
+
+    def forget(self) -> None:
+        with self._lock:
+            if self.meter:
+                self.open(self.meter.name)
+            self._runs, self._timeline, self._mismatch = [], Timeline(), None
+
+    def recording(self, notes: tuple[str, ...] = ()) -> Recording:
+        with self._lock:
+            live = self._open.record(self.clock()) if self._open else None
+            runs = (*self._runs, live) if live else tuple(self._runs)
+            points = self._timeline.points()
+            return Recording(self._started_at, self.machine, runs, points, self._mismatch, notes)
+
+    def disown(self) -> None:
+        """In a forked child: count nothing, and drop a lock that the sampler may have held at the fork."""
+        self.meter = self._open = None
+        self._lock = threading.RLock()

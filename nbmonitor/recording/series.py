@@ -1,0 +1,29 @@
+"""Names of the polled series, shared by the probes that write them and the code that reads them."""
+
+CPU_MAIN = "cpu_main_cores"
+CPU_WORKERS = "cpu_workers_cores"
+RAM = "ram_bytes"
+SHM = "shm_bytes"
+READS = "read_bytes_per_s"
+SAMPLES = "samples_per_s"
+STEPS = "steps_per_s"
+STALL = "stall_share"
+
+GPU_UTIL = "util_percent"
+GPU_MEMORY = "memory_bytes"
+GPU_POWER = "power_w"
+GPU_TEMPERATURE = "temperature_c"
+GPU_THROTTLED = "throttled"
+
+LOADER_WAIT = "wait_ms"
+LOADER_QUEUE = "queue_percent"
+
+Readings = dict[str, float | None]
+
+
+def of_gpu(slot: int, field: str) -> str:
+    return f"gpu{slot}.{field}"
+
+
+def of_loader(name: str, field: str) -> str:
+    return f"{field}:{name}"

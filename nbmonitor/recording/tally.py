@@ -1,0 +1,92 @@
+"""Running totals of a run. Any stretch of it is the difference of two tallies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class Wait:
+    """Time that the host waited, and for the part of it that was timed on the GPU, how long that was idle."""
+
+    host_s: float = 0.0
+    timed_s: float = 0.0
+    timed_idle_s: float = 0.0
+
+    def add_timing(self, host_s: float, idle_s: float) -> None:
+        self.timed_s += host_s
+        self.timed_idle_s += idle_s
+
+    @property
+    def idle_s(self) -> float:
+        """The GPU's idle time, with the untimed waits taken to be like the timed ones."""
+        if self.timed_s <= 0:
+            return self.host_s
+        return self.host_s * min(1.0, max(0.0, self.timed_idle_s / self.timed_s))
+
+
+@dataclass
+class Mean:
+    total: float = 0.0
+    weight: float = 0.0
+
+    def add(self, value: float, weight: float = 1.0) -> None:
+        self.total += value * weight
+        self.weight += weight
+
+    @property
+    def value(self) -> float | None:
+        return self.total / self.weight if self.weight > 1e-9 else None
+
+
+@dataclass
+class LoaderTally:
+    batches: int = 0
+    samples: int = 0
+    passes: int = 0
+    worker_starts: int = 0
+    wait: Wait = field(default_factory=Wait)
+    start: Wait = field(default_factory=Wait)
+    queue: Mean = field(default_factory=Mean)
+
+
+@dataclass
+class Tally:
+    elapsed_s: float = 0.0
+    between_s: float = 0.0
+    warmup_s: float = 0.0
+    updates: int = 0
+    forwards: int = 0
+    loaders: dict[str, LoaderTally] = field(default_factory=dict)
+    readings: dict[str, Mean] = field(default_factory=dict)
+
+    @property
+    def active_s(self) -> float:
+        """The time that decides the verdict."""
+        return max(0.0, self.elapsed_s - self.between_s - self.warmup_s)
+
+    @property
+    def batches(self) -> int:
+        return sum(loader.batches for loader in self.loaders.values())
+
+    def mean(self, series: str) -> float | None:
+        return self.readings[series].value if series in self.readings else None
+
+
+def since(now: T, earlier: T | None) -> T:
+    """What was added to `earlier` to reach `now`. With no `earlier`, a copy that shares nothing with it."""
+    added: T = _difference(now, earlier)
+    return added
+
+
+def _difference(now: Any, earlier: Any) -> Any:
+    if isinstance(now, int | float):
+        return now if earlier is None else now - earlier
+    if isinstance(now, dict):
+        earlier = earlier or {}
+        # list() first: the training thread may add a key meanwhile.
+        return {key: _difference(value, earlier.get(key)) for key, value in list(now.items())}
+    return type(now)(**_difference(vars(now), None if earlier is None else vars(earlier)))

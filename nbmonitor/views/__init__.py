@@ -1,0 +1,1 @@
+"""Drawing a recording: the dashboard, the widget, the snapshot and text."""

@@ -1,0 +1,68 @@
+"""The templates and assets behind every HTML view. All of the user's text is escaped on its way in."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import gzip
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from nbmonitor.diagnosis import words
+from nbmonitor.views import text
+
+ASSETS = Path(__file__).with_name("assets")
+# A sign beside each colour, so that nothing relies on colour alone.
+SIGNS = {"compute-bound": "✓", "waiting-for-data": "▲", "host-bound": "▲", "not-on-gpu": "✕", "unknown": "○"}
+COLORS = {"✓": "#1f9e6e", "▲": "#e07b1a", "✕": "#e5484d", "○": "#8a8f98"}
+
+
+def _with_code(sentence: str) -> Markup:
+    parts = sentence.split("`")
+    if len(parts) % 2 == 0:  # a backtick in the user's own text
+        return Markup.escape(sentence)
+    return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts))
+
+
+@functools.cache
+def _macros() -> Any:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters["code"] = _with_code
+    templates.globals |= {"words": words, "text": text, "asset": asset, "SIGNS": SIGNS, "COLORS": COLORS}
+    return templates.get_template("views.html").module
+
+
+def render(macro: str, **values: Any) -> str:
+    # A file name may hold bytes that are not text, and JSON messages cannot.
+    return str(getattr(_macros(), macro)(**values)).strip().encode("utf-8", "replace").decode()
+
+
+@functools.cache
+def asset(name: str) -> Markup:
+    return Markup((ASSETS / name).read_text(encoding="utf-8"))
+
+
+def packed_plotly() -> str:
+    """plotly.js from the installed package, found without importing it. Empty if that is not installed."""
+    spec = importlib.util.find_spec("plotly")
+    if spec is None or spec.origin is None:
+        return ""
+    source = (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
+    return base64.b64encode(gzip.compress(source, compresslevel=2, mtime=0)).decode()
+
+
+def saved_link(path: Path) -> str:
+    """Jupyter serves files by their path from the notebook's folder."""
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return render("saved", path=shown.as_posix())

@@ -1,0 +1,45 @@
+"""Puts HTML into a notebook, and updates it from any thread while a cell is busy."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from typing import Any
+
+
+def new_display_id() -> str:
+    return f"nbmonitor-{uuid.uuid4().hex[:12]}"  # from the OS, so the user's random state is untouched
+
+
+class Outlet:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._kernel = shell.kernel
+        self._parent: dict[str, Any] = {}
+        self.follow()
+
+    @property
+    def is_batch(self) -> bool:
+        """Nobody is watching: Kaggle's Save & Run All, papermill, nbclient."""
+        on_kaggle = os.environ.get("KAGGLE_KERNEL_RUN_TYPE")
+        return on_kaggle == "Batch" or not getattr(self._kernel, "_allow_stdin", True)
+
+    @property
+    def is_captured(self) -> bool:
+        return type(self._shell.display_pub).__name__ == "CapturingDisplayPublisher"
+
+    def follow(self) -> None:
+        """Notes the cell now running. nbclient drops any update sent in another cell's name."""
+        self._parent = dict(self._kernel.get_parent().get("header", {}))
+
+    def show(self, display_id: str, html: str, plain: str = "") -> None:
+        """From the cell's own thread, in order with what it printed."""
+        data = {"text/html": html, "text/plain": plain}
+        self._shell.display_pub.publish(data, transient={"display_id": display_id})
+
+    def send(self, display_id: str, html: str, plain: str = "", update: bool = True) -> None:
+        """Goes to the socket: `DisplayHandle.update` is swallowed by %%capture, and fails on ipykernel 7.0."""
+        kind = "update_display_data" if update else "display_data"
+        data = {"text/html": html, "text/plain": plain}
+        content = {"data": data, "metadata": {}, "transient": {"display_id": display_id}}
+        self._kernel.session.send(self._kernel.iopub_socket, kind, content, self._parent, ident=kind.encode())

@@ -1,0 +1,81 @@
+"""Verdicts and findings for a terminal or a log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import asdict
+
+from nbmonitor.diagnosis import words
+from nbmonitor.diagnosis.finding import Finding, Speedup
+from nbmonitor.diagnosis.summary import RunSummary, findings_on_show, notes_on, summary_of
+from nbmonitor.recording.records import Recording
+
+NOTHING_YET = "No training seen yet"
+PART_NAMES = {
+    "data": "data",
+    "worker_start": "worker start-up",
+    "compute": "compute",
+    "host": "other code",
+    "warmup": "compiling",
+    "between": "between passes",
+}
+# The user's names and lines must not drive the terminal.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(lines: Iterable[str]) -> str:
+    return "\n".join(_CONTROLS.sub(lambda match: ascii(match[0])[1:-1], line) for line in lines)
+
+
+def clock(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def pace(run: RunSummary) -> list[str]:
+    rates = {"steps/s": run.steps_per_s, "samples/s": run.samples_per_s}
+    return [f"{words.number(rate)} {unit}" for unit, rate in rates.items() if rate]
+
+
+def time_shares(run: RunSummary) -> list[tuple[str, str, float]]:
+    """Key, name and share of each part that is large enough to show."""
+    if run.duration_s <= 0 or run.verdict == "unknown":
+        return []
+    shares = ((key, (seconds or 0.0) / run.duration_s) for key, seconds in asdict(run.time_s).items())
+    return [(key, PART_NAMES[key], share) for key, share in shares if share >= 0.005]
+
+
+def gain(speedup: Speedup) -> str:
+    return f"{speedup.expected:.1f}× ({speedup.low:.1f} to {speedup.high:.1f})"
+
+
+def finding_lines(finding: Finding) -> list[str]:
+    where = f" ({finding.location})" if finding.location else ""
+    expect = f" Expect {gain(finding.speedup)}." if finding.speedup else ""
+    title = f"  [{finding.severity}: {finding.code}] {finding.title}{where}"
+    return [title, f"    {finding.evidence}", f"    {finding.fix}{expect}"]
+
+
+def verdict_line(run: RunSummary) -> str:
+    return f"nbmonitor: {run.name}: {run.headline} [{run.verdict}]"
+
+
+def report(run: RunSummary | None, findings: list[Finding], notes: Iterable[str]) -> str:
+    lines = [verdict_line(run) if run else f"nbmonitor: {NOTHING_YET}"]
+    if run:
+        shares = [f"{name} {words.percent(share)}" for _, name, share in time_shares(run)]
+        lines.append("  " + ", ".join([clock(run.duration_s), *pace(run), *shares]))
+    for finding in findings:
+        lines += finding_lines(finding)
+    return printable([*lines, *(f"  {note}" for note in notes)])
+
+
+def status(recording: Recording, muted: Collection[str] = ()) -> str:
+    """The report on the latest run."""
+    run = summary_of(recording, recording.latest, muted) if recording.latest else None
+    findings = findings_on_show(recording, run, muted)
+    return report(run, findings, notes_on(recording, findings))

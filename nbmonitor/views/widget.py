@@ -1,0 +1,54 @@
+"""The dashboard as one ipywidgets widget, for the user's own layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import ipywidgets
+from plotly.graph_objects import FigureWidget
+
+from nbmonitor.recording.records import Recording
+from nbmonitor.views import html
+from nbmonitor.views.pacing import Pacing
+from nbmonitor.views.scene import Director
+
+
+class LiveWidget:
+    def __init__(self, director: Director, state: Callable[[], str]) -> None:
+        self._director = director
+        self._state = state
+        self._pacing = Pacing()
+        self._text = ipywidgets.HTML()
+        self._figure = FigureWidget(layout={"template": "none"})
+        self._lines: list[dict[str, Any]] = []
+        self._layout: dict[str, Any] = {}
+        style = ipywidgets.HTML(html.render("style"), layout={"display": "none"})
+        self.box = ipywidgets.VBox([style, self._text, self._figure], layout={"max_width": "900px"})
+
+    def is_due(self, now: float, busy: bool) -> bool:
+        return self._pacing.is_due(now, busy)
+
+    def draw(self, recording: Recording, muted: Collection[str]) -> None:
+        scene = self._director.scene(recording, muted)
+        self._text.value = html.render("answer_box", scene=scene, state=self._state())
+        spec, figure = scene.figure, self._figure
+        # Left to follow the data, the time axis keeps a zoom that the user has made.
+        layout = {
+            key: {k: v for k, v in value.items() if k != "range"} if key.startswith("xaxis") else value
+            for key, value in spec["layout"].items()
+        }
+        lines = [{key: value for key, value in trace.items() if key != "y"} for trace in spec["data"]]
+        if lines != self._lines:
+            self._lines, figure.data = lines, ()
+            figure.add_traces([{"type": "scatter", **line} for line in lines])
+        changed = {key: value for key, value in layout.items() if value != self._layout.get(key)}
+        self._layout = layout
+        with figure.batch_update():
+            for key, value in changed.items():
+                figure.layout[key] = value
+            for drawn, trace in zip(figure.data, spec["data"], strict=True):
+                drawn.x, drawn.y = spec["x"], trace["y"]
+
+    def remove(self) -> None:
+        self.box.children = ()

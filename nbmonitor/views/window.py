@@ -1,0 +1,51 @@
+"""Which stretch of the timeline a live chart shows, thinned to what a frame can carry."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nbmonitor.recording.records import Run
+from nbmonitor.recording.timeline import Point, Timeline
+
+BREAK_S = 60.0
+LEAD_IN_S = 90.0
+WORTH_SHOWING_POINTS = 10
+
+
+def stretch(points: Sequence[Point], run: Run | None, chosen: bool) -> Sequence[Point]:
+    """A chosen run alone. Otherwise the latest spell of activity, from a little before the run."""
+    if run and chosen:
+        return [point for point in points if point.end_s > run.start_s and point.start_s < run.end_s]
+    end = len(points)
+    for index in range(end - 1, -1, -1):
+        point = points[index]
+        if index and point.start_s - points[index - 1].end_s <= BREAK_S:
+            continue
+        if run and point.start_s <= run.end_s:
+            return [each for each in points[index:end] if each.end_s > run.start_s - LEAD_IN_S]
+        if end - index >= WORTH_SHOWING_POINTS or not run:
+            return points[index:end]
+        end = index
+    return points
+
+
+class Window:
+    """Thins as points arrive, so that a frame late in a long run costs no more than an early one."""
+
+    def __init__(self, recent_points: int = 60, old_points: int = 70) -> None:
+        self._sizes = (recent_points, old_points)
+        self._timeline = Timeline(*self._sizes)
+        self._span_s = (0.0, 0.0)
+
+    def points(self, points: Sequence[Point], run: Run | None, chosen: bool) -> Sequence[Point]:
+        points = stretch(points, run, chosen)
+        if len(points) <= sum(self._sizes):
+            return points
+        start_s, end_s = self._span_s
+        if points[0].start_s != start_s or points[-1].end_s < end_s:
+            self._timeline, end_s = Timeline(*self._sizes), 0.0
+        for point in points:
+            if point.end_s > end_s:
+                self._timeline.add(point)
+        self._span_s = (points[0].start_s, points[-1].end_s)
+        return self._timeline.points()
