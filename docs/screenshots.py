@@ -15,7 +15,7 @@ LOAD, SET_UP, STARVED, FIXED = 1, (3, 4), 6, 8
 
 def main():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        lab = Lab(Path(folder))
+        lab = Lab(Path(folder), env={"OMP_NUM_THREADS": "1"})  # leaves the browser a core
         try:
             page = browser.new_page(viewport={"width": 960, "height": 2400}, device_scale_factor=1.5)
             notebook = lab.open(page, nbformat.read(REPOSITORY / "demo_notebooks/quickstart.ipynb", 4))

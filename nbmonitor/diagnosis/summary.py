@@ -109,7 +109,6 @@ def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSu
         )
         for name, counts in tally.loaders.items()
     ]
-    samples = sum(loader.samples or 0 for loader in loaders)
     return RunSummary(
         name=case.run.name,
         duration_s=tally.elapsed_s,
@@ -119,7 +118,7 @@ def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSu
         time_s=case.time,
         steps_per_s=case.steps / tally.active_s if case.steps > 1 and tally.active_s else None,
         batches_per_s=tally.batches / tally.active_s if loaders and tally.active_s else None,
-        samples_per_s=samples / tally.active_s if samples and tally.active_s else None,
+        samples_per_s=tally.samples / tally.active_s if tally.samples and tally.active_s else None,
         loaders=loaders,
         gpus=[_gpu(case, gpu) for gpu in case.machine.gpus],
         findings=_ranked((finding for rule in rules.OF_RUN for finding in rule(case, verdict)), muted),

@@ -46,8 +46,8 @@ def _healthy(case: Case) -> str:
     cpu_is_full = cores and busy_cores and busy_cores >= BUSY_CPU * cores
     computing = words.percent(case.share(case.time.compute))
     if case.device == "CPU":
-        sentence = f"Healthy: the model computes {computing} of the time and is the limit"
-        return sentence + (", so a busy CPU is normal" if cpu_is_full else "")
+        sentence = f"Healthy: the model computes {computing} of the time"
+        return sentence + (", so a busy CPU is no alarm" if cpu_is_full else ", and is the limit")
     if case.gpu_busy_share is None:
         waiting = words.percent(case.data_share)
         data = f"waits for data {waiting} of the time" if case.stalls else "has no loader to wait for"

@@ -58,7 +58,7 @@ class RunMeter:
         elif gap_s > GAP_S and (steps := self.updates or max(0, self.forwards - 1)):
             usual_s = (self.last_at - self.started_at - self.between_s - self.warmup_s) / steps
             if gap_s > 3 * usual_s:
-                self.between_s += gap_s
+                self.between_s += gap_s - usual_s
         self.last_at = now
 
     def begin_compiling(self, now: float) -> None:

@@ -12,6 +12,7 @@ from nbmonitor.recording.series import Readings
 from nbmonitor.recording.tally import Mean, Tally, since
 
 RECENT_S = 15.0
+PACE_S = 2.0
 
 
 class OpenRun:
@@ -56,7 +57,7 @@ class OpenRun:
         if added.active_s <= 0:
             return {}
         loaders = self.meter.loader_records()
-        rates: Readings = {series.STEPS: (added.updates or added.forwards) / added.active_s}
+        rates = self._throughput()
         if added.loaders:
             stalled_s = sum(
                 tally.wait.idle_s + tally.start.idle_s
@@ -66,7 +67,6 @@ class OpenRun:
                 if not loaders[name].background
             )
             rates[series.STALL] = min(1.0, max(0.0, stalled_s / added.active_s))
-            rates[series.SAMPLES] = max(0, sum(t.samples for t in added.loaders.values())) / added.active_s
         for name, tally in added.loaders.items():
             if tally.batches or tally.wait.host_s > 0:
                 wait_ms = 1000 * max(0.0, tally.wait.host_s) / max(1, tally.batches)
@@ -75,6 +75,17 @@ class OpenRun:
             if depth is not None and capacity:
                 rates[series.of_loader(name, series.LOADER_QUEUE)] = max(0.0, 100 * depth / capacity)
         return rates
+
+    def _throughput(self) -> Readings:
+        """Over a few polls: one may hold just two or three steps, and the chart would zigzag."""
+        now = self._history[-1]
+        then = next((t for t in reversed(self._history) if now.active_s - t.active_s >= PACE_S), self._history[0])
+        span_s = now.active_s - then.active_s
+        if span_s < PACE_S / 4:
+            return {}
+        steps = now.updates - then.updates or now.forwards - then.forwards
+        samples = max(0, now.samples - then.samples) / span_s if now.samples else None
+        return {series.STEPS: steps / span_s, series.SAMPLES: samples}
 
     def record(self, now: float | None) -> Run | None:
         """The run so far, or with no `now`, as it ended. None if it has had no batch or step."""

@@ -72,6 +72,10 @@ class Tally:
     def batches(self) -> int:
         return sum(loader.batches for loader in self.loaders.values())
 
+    @property
+    def samples(self) -> int:
+        return sum(loader.samples for loader in self.loaders.values())
+
     def mean(self, series: str) -> float | None:
         return self.readings[series].value if series in self.readings else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nbmonitor.diagnosis import words
@@ -113,7 +113,7 @@ def figure(recording: Recording, points: Sequence[Point]) -> dict[str, Any]:
     # The latest first, so that the loaders on show are the ones now in use.
     present = list(dict.fromkeys(key for point in reversed(points) for key in point.values))
     layout: dict[str, Any] = {
-        "margin": {"l": 46, "r": 34, "t": 0, "b": 0},
+        "margin": {"l": 54, "r": 38, "t": 0, "b": 0},
         "font": {"size": 11, "color": GREY},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
@@ -127,6 +127,9 @@ def figure(recording: Recording, points: Sequence[Point]) -> dict[str, Any]:
     for number, panel in enumerate(_panels(recording.machine, sorted(present, key=_validation_last)), 1):
         lines = [line for line in panel.lines if line.series in present]
         traces += [_trace(line, number, rows) for line in lines]
+        if number == 1 and lines:  # room above the lines for the names of cells
+            peak = panel.top or max(value or 0 for value in traces[0]["y"])
+            panel = replace(panel, top=1.14 * peak)
         layout |= _axes(panel, number, lines, span, unit)
         layout["annotations"].append(_label(f"<b>{panel.title}</b>", xref="paper", yref="paper", size=12))
     for key, value in _arrangement(2, HEIGHT_PX).items():
@@ -180,7 +183,8 @@ def _id(kind: str, number: int) -> str:
 def _axes(panel: Panel, number: int, lines: list[Line], span: list[float], unit: str) -> dict[str, Any]:
     def y_axis(top: float | None, suffix: str) -> dict[str, Any]:
         scale = {"range": [0, top * 1.08]} if top else {"rangemode": "tozero"}
-        return {"anchor": _id("x", number), "ticksuffix": suffix, "nticks": 4, "fixedrange": True, **scale}
+        ticks = {"ticksuffix": suffix, "tickmode": "auto", "nticks": 4, "ticklabelstandoff": 4}
+        return {"anchor": _id("x", number), "fixedrange": True, **ticks, **scale}
 
     x_axis = {"anchor": _id("y", number), "ticksuffix": unit, "range": span, "nticks": 6}
     drawn = {"zeroline": False, "gridcolor": GRID, "showticklabels": bool(lines), "showgrid": bool(lines)}

@@ -68,7 +68,7 @@ class Director:
         run = self.run_of(recording)
         chosen = run and run.id == self.chosen_run
         summary = self.judge.summarize(recording, run, muted) if run else None
-        return compose(recording, run, summary, self._window.points(recording.points, run, bool(chosen)), muted)
+        return compose(recording, run, summary, self._window.points(recording, run, bool(chosen)), muted)
 
 
 def machine_facts(recording: Recording) -> dict[str, str]:

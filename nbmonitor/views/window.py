@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nbmonitor.recording.records import Run
+from nbmonitor.recording.records import Recording, Run
 from nbmonitor.recording.timeline import Point, Timeline
 
 BREAK_S = 60.0
@@ -12,8 +12,9 @@ LEAD_IN_S = 90.0
 WORTH_SHOWING_POINTS = 10
 
 
-def stretch(points: Sequence[Point], run: Run | None, chosen: bool) -> Sequence[Point]:
-    """A chosen run alone. Otherwise the latest spell of activity, from a little before the run."""
+def stretch(recording: Recording, run: Run | None, chosen: bool) -> Sequence[Point]:
+    """A chosen run alone. Otherwise the latest spell of activity, with the end of the run before."""
+    points = recording.points
     if run and chosen:
         return [point for point in points if point.end_s > run.start_s and point.start_s < run.end_s]
     end = len(points)
@@ -22,7 +23,10 @@ def stretch(points: Sequence[Point], run: Run | None, chosen: bool) -> Sequence[
         if index and point.start_s - points[index - 1].end_s <= BREAK_S:
             continue
         if run and point.start_s <= run.end_s:
-            return [each for each in points[index:end] if each.end_s > run.start_s - LEAD_IN_S]
+            since_s = run.start_s - LEAD_IN_S
+            starts = (other.start_s for other in recording.runs if other.trains and other.end_s > since_s)
+            since_s = max(since_s, min([run.start_s, *starts]))
+            return [each for each in points[index:end] if each.end_s > since_s]
         if end - index >= WORTH_SHOWING_POINTS or not run:
             return points[index:end]
         end = index
@@ -37,8 +41,8 @@ class Window:
         self._timeline = Timeline(*self._sizes)
         self._span_s = (0.0, 0.0)
 
-    def points(self, points: Sequence[Point], run: Run | None, chosen: bool) -> Sequence[Point]:
-        points = stretch(points, run, chosen)
+    def points(self, recording: Recording, run: Run | None, chosen: bool) -> Sequence[Point]:
+        points = stretch(recording, run, chosen)
         if len(points) <= sum(self._sizes):
             return points
         start_s, end_s = self._span_s

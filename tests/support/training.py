@@ -46,7 +46,7 @@ def sgd(model):
 
 
 def train(loader, model=None, epochs=1, optimizer=None, after_step=None):
-    model = model or Net()
+    model = Net() if model is None else model
     optimizer = optimizer or sgd(model)
     criterion = nn.CrossEntropyLoss()
     for _ in range(epochs):

@@ -1,0 +1,112 @@
+import json
+
+from playwright.sync_api import expect
+
+from tests.support.kernel import IMPORTS, LOAD
+
+expect.set_options(timeout=60_000)
+
+CHART = "document.querySelector('.nbm-plot .js-plotly-plot')"
+LAST_X = f"{CHART}?.data[0].x.at(-1)"
+X_RANGE = f"{CHART}._fullLayout.xaxis.range"
+
+
+def until_released(lab, job="starved(0.5)"):
+    """A cell that trains until the test lets it end."""
+    gate = lab.folder / "gate"
+    gate.unlink(missing_ok=True)
+    return f"import os\nprint('mine')\nwhile not os.path.exists('gate'):\n    {job}", gate.touch
+
+
+def verdict_in(cell, verdict):
+    return cell.locator(f'[data-nbmonitor-verdict="{verdict}"]')
+
+
+def moves(page):
+    page.wait_for_function(f"{LAST_X} > {page.wait_for_function(LAST_X).json_value()}")
+
+
+def test_the_dashboard_is_live_while_a_cell_is_busy(lab, page, open_offline, tmp_path):
+    training, release = until_released(lab)
+    notebook = lab.open(page, [LOAD, IMPORTS, training])
+    outside = []
+    page.on("request", lambda request: request.url.startswith((lab.url, "data:", "blob:")) or outside.append(request))
+    notebook.run(0, 1)
+    notebook.start(2)
+    dashboard = notebook.cell(0)
+    expect(verdict_in(dashboard, "waiting-for-data")).to_be_visible()
+    expect(verdict_in(notebook.cell(2), "waiting-for-data")).to_be_visible()
+    moves(page)
+    expect(dashboard.locator(".nbm-sketch")).to_be_hidden()
+
+    dashboard.locator("summary", has_text="more finding").click()
+    plot = dashboard.locator(".nsewdrag").first
+    plot.drag_to(plot, source_position={"x": 30, "y": 30}, target_position={"x": 120, "y": 30}, force=True)
+    page.wait_for_function(f"!{CHART}._fullLayout.xaxis.autorange")
+    zoomed = page.evaluate(X_RANGE)
+    moves(page)
+    moves(page)
+    assert page.evaluate(X_RANGE) == zoomed
+    expect(dashboard.locator("details[data-key=findings]")).to_have_attribute("open", "")
+
+    dashboard.get_by_role("button", name="Freeze").click()
+    frozen_at = page.evaluate(LAST_X)
+    sent = dashboard.locator(".nbm-frame").get_attribute("data-sent")
+    expect(dashboard.locator(".nbm-frame")).not_to_have_attribute("data-sent", sent)
+    assert page.evaluate(LAST_X) == frozen_at
+    dashboard.get_by_role("button", name="Resume").click()
+    moves(page)
+
+    with page.expect_download() as download:
+        dashboard.get_by_role("button", name="Download snapshot").click()
+    download.value.save_as(tmp_path / "downloaded.html")
+    assert notebook.is_busy()
+    release()
+    notebook.finish()
+    snapshot = open_offline(tmp_path / "downloaded.html")
+    expect(verdict_in(snapshot, "waiting-for-data")).to_be_visible()
+    expect(snapshot.get_by_text("Versions:")).to_be_visible()
+    assert outside == []
+
+    saved = notebook.save()
+    assert 'data-nbmonitor-verdict=\\"waiting-for-data' in json.dumps(saved.cells[0])
+    assert len(json.dumps(saved)) < 200_000
+    assert saved.cells[2].outputs[0].text == "mine\n"
+    page.reload()
+    notebook.wait_until_ready()
+    expect(verdict_in(notebook.cell(0), "waiting-for-data")).to_be_visible()
+    expect(notebook.cell(0).locator("img[alt='Charts of the run']")).to_be_visible()
+
+
+def test_the_control_bar_and_a_cell_that_is_fixed_and_run_again(lab, page, open_offline):
+    notebook = lab.open(page, [LOAD, IMPORTS + "\njobs = iter([starved, fed])", "next(jobs)(2);"])
+    notebook.run(0, 1, 2, 2)
+    dashboard = notebook.cell(0)
+    expect(verdict_in(dashboard, "compute-bound")).to_be_visible()
+    expect(verdict_in(notebook.cell(2), "compute-bound")).to_be_visible()
+    dashboard.locator("select").select_option(label="cell 3")
+    expect(verdict_in(dashboard, "waiting-for-data")).to_be_visible()
+    dashboard.get_by_role("button", name="Save snapshot").click()
+    expect(dashboard.get_by_role("link", name="nbmonitor-report.html")).to_be_visible()
+    expect(open_offline(lab.folder / "nbmonitor-report.html").locator("[data-nbmonitor-verdict]")).to_have_count(2)
+    dashboard.get_by_role("button", name="Stop").click()
+    expect(dashboard.locator(".nbm-state")).to_have_text("stopped")
+    dashboard.get_by_role("button", name="Start").click()
+    expect(dashboard.locator(".nbm-state")).to_have_text("idle")
+    dashboard.get_by_role("button", name="Reset").click()
+    expect(dashboard.get_by_text("No training seen yet")).to_be_visible()
+
+
+def test_the_widget_is_live_and_the_users_cleared_output_stays_theirs(lab, page):
+    training, release = until_released(lab, "starved(1.5); clear_output(); print('epoch done')")
+    setup = IMPORTS + "\nfrom IPython.display import clear_output"
+    notebook = lab.open(page, [LOAD, setup, "%nbmonitor show --widget", training])
+    notebook.run(0, 1, 2)
+    notebook.start(3)
+    expect(verdict_in(notebook.cell(2), "waiting-for-data")).to_be_visible()
+    last_x = "document.querySelector('.jupyter-widgets .js-plotly-plot')?.data?.[0]?.x?.at(-1)"
+    page.wait_for_function(f"{last_x} > {page.wait_for_function(last_x).json_value()} + 3")
+    assert notebook.is_busy()
+    release()
+    notebook.finish()
+    assert notebook.save().cells[3].outputs[0].text == "epoch done\n"

@@ -1,0 +1,106 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from torch.optim import optimizer
+from torch.utils.data import dataloader
+
+from tests.support import cuda
+
+REPOSITORY = Path(__file__).parents[1]
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+def hooked_state():
+    classes = (dataloader._BaseDataLoaderIter, dataloader._MultiProcessingDataLoaderIter)
+    return {
+        "methods": [{name: value for name, value in vars(each).items() if callable(value)} for each in classes],
+        "worker loop": torch.utils.data._utils.worker._worker_loop,
+        "module calls": vars(torch.nn.Module)["_compiled_call_impl"],
+        "optimizer hooks": len(optimizer._global_optimizer_post_hooks),
+        "finders": [finder for finder in sys.meta_path if type(finder).__module__.startswith("nbmonitor")],
+        "threads": [thread for thread in threading.enumerate() if thread.name.startswith("nbmonitor")],
+        "signal": signal.getsignal(signal.SIGURG),
+    }
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing_behind(tmp_path, monkeypatch):
+    """Runs each test in its own folder, and fails any that leaves a hook or a thread."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
+    for name in ("KAGGLE_KERNEL_RUN_TYPE", "COLAB_RELEASE_TAG", "COLAB_GPU", "NBMONITOR_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    before = hooked_state()
+    yield
+    assert hooked_state() == before
+
+
+@pytest.fixture(autouse=True)
+def no_real_gpu(request, monkeypatch):
+    """Outside tests/gpu, verdicts must not depend on whether this machine has a GPU."""
+    if request.path.parent.name != "gpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture
+def python():
+    def run(*arguments, check=True, **options):
+        done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+        assert done.returncode == 0 or not check, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def nvml_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nvml")
+    source = REPOSITORY / "tests/support/nvml.c"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    return folder
+
+
+@pytest.fixture
+def nvml(nvml_folder, tmp_path, monkeypatch):
+    """Two stand-in GPUs behind the real bindings, here and in subprocesses. Call it to set their readings."""
+    import ctypes
+
+    import pynvml
+
+    state = tmp_path / "nvml-state"
+    monkeypatch.setenv("NVML_STATE", str(state))
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{nvml_folder}:{os.environ.get('LD_LIBRARY_PATH', '')}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    # This process read its library path at start, so it is handed the library that it would have found.
+    monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(nvml_folder / "libnvidia-ml.so.1")))
+
+    def set_readings(**values):
+        with state.open("a") as file:
+            file.write("".join(f"{key} {value}\n" for key, value in values.items()))
+
+    return set_readings
+
+
+@pytest.fixture
+def cuda_build(monkeypatch):
+    """torch says that it was built with CUDA. Its optimizers are loaded first, since they act on that."""
+    torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1).step()
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+
+
+@pytest.fixture
+def stream(monkeypatch):
+    """A stand-in CUDA stream, as the source of every monitor's events."""
+    made = cuda.Stream()
+    monkeypatch.setattr("nbmonitor.frameworks.pytorch.TorchCuda", lambda: made)
+    return made

@@ -1,0 +1,128 @@
+"""The GPU's wait, through the real hooks, on a stand-in stream and on recordings of a real V100."""
+
+import bisect
+import gzip
+import itertools
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import nbmonitor
+from nbmonitor.faults import Faults
+from nbmonitor.frameworks.pytorch.idle import IdleTimer
+from nbmonitor.recording.tally import Wait
+from tests.support import recordings
+from tests.support.cuda import Stream, to_cuda
+from tests.support.results import codes, only_run
+from tests.support.training import Net, Rows, train
+
+TRACES = Path(__file__).parents[3] / "shared/traces"
+
+
+def run_on(stream, load_s, gpu_s, **settings):
+    """The host queues a step's work, loads the next batch meanwhile, and waits when it copies that batch."""
+    model = to_cuda(Net())
+    model.register_forward_pre_hook(lambda *_: stream.synchronize())
+    loader = DataLoader(Rows(30, load_s))
+    with nbmonitor.monitor(interval=0.1, **settings) as monitor:
+        train(loader, model, after_step=lambda: stream.launch(gpu_s))
+    return only_run(monitor)
+
+
+def test_a_host_wait_that_the_gpu_works_through_is_no_stall(stream, nvml):
+    nvml(count=1, util0=97)
+    run = run_on(stream, load_s=0.03, gpu_s=0.06)
+    assert run["loaders"][0]["wait_s"] > 0.4 * run["duration_s"]
+    assert run["gpus"][0]["idle_for_data_s"] < 0.08 * run["duration_s"]
+    assert (run["verdict"], codes(run["findings"], alarms_only=True)) == ("compute-bound", [])
+    assert stream.events_made <= 6
+
+
+def test_only_the_idle_part_of_a_wait_counts(stream, nvml):
+    nvml(count=1, util0=33)
+    run = run_on(stream, load_s=0.06, gpu_s=0.02)
+    assert run["gpus"][0]["idle_for_data_s"] == pytest.approx(run["loaders"][0]["wait_s"] - 29 * 0.02, rel=0.1)
+    assert run["headline"].startswith("GPU idle 6")
+
+
+def test_no_event_is_touched_while_a_graph_is_captured_or_with_the_setting_off(stream, nvml):
+    nvml(count=1)
+    assert run_on(stream, 0, 0, cuda_events=False)["gpus"][0]["idle_for_data_s"] is None
+    stream.capturing = True
+    assert run_on(stream, 0, 0)["gpus"][0]["idle_for_data_s"] is None
+    assert stream.records == 0
+
+
+def test_cuda_is_never_initialised(nvml, monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: calls.append("init"))
+    with nbmonitor.monitor() as monitor:
+        train(DataLoader(Rows(20)), to_cuda(Net()))
+    assert (calls, monitor._engine.faults.off) == ([], {})
+
+
+def test_short_steps_are_sampled_and_the_estimate_holds():
+    now = 0.0
+    stream, wait = Stream(lambda: now), Wait()
+    timer = IdleTimer(stream, Faults())
+    for step in range(20_000):
+        waited_s = 0.002 if step % 4 == 0 else 0.0001  # four workers that deliver together
+        stream.launch(0.0005)
+        pair = timer.begin(0, now)
+        now += waited_s
+        wait.host_s += waited_s
+        timer.end(pair, wait, waited_s)
+        now = stream.done_at()
+    assert stream.records < 2 * 20_000 / 5
+    assert wait.idle_s == pytest.approx(5000 * 0.0015, rel=0.05)
+
+
+class ReplayedStream(Stream):
+    """An event completes when all the work that was launched before it has."""
+
+    def __init__(self, events):
+        super().__init__(lambda: self.now)
+        launched = {e["args"]["correlation"]: e["ts"] for e in events if e.get("cat") == "Runtime"}
+        work = [e for e in events if e.get("cat") in ("Kernel", "Memcpy", "Memset")]
+        spans = sorted((launched[e["args"]["correlation"]], e["ts"] + e["dur"]) for e in work)
+        self.launches = [launch / 1e6 for launch, _ in spans]
+        self.ends = [0, *itertools.accumulate((end / 1e6 for _, end in spans), max)]
+
+    def done_at(self):
+        return max(self.now, self.ends[bisect.bisect(self.launches, self.now)])
+
+
+@pytest.mark.skipif(not TRACES.is_dir(), reason="the V100 traces are not beside this checkout")
+@pytest.mark.parametrize(
+    ("name", "steps_ms", "idle_ms", "busy_ms", "starved"),
+    [
+        ("workers0-1623143089861", 1049.0, 355.6, 603.6, True),
+        ("workers0-1623143566756", 917.7, 213.0, 602.1, True),
+        ("workers4-1623212756351", 838.2, 7.1, 614.4, False),
+        ("workers4-1623213129365", 856.5, 1.8, 612.2, False),
+    ],
+)
+def test_recordings_of_a_real_v100(name, steps_ms, idle_ms, busy_ms, starved):
+    events = json.loads(gzip.decompress((TRACES / f"resnet50-{name}.json.gz").read_bytes()))["traceEvents"]
+    stream, wait = ReplayedStream(events), Wait()
+    timer = IdleTimer(stream, Faults())
+    for began, lasted in sorted((e["ts"], e["dur"]) for e in events if "enumerate(DataLoader)" in e.get("name", "")):
+        stream.now = began / 1e6
+        pair = timer.begin(0, stream.now)
+        stream.now += lasted / 1e6
+        wait.host_s += lasted / 1e6
+        timer.end(pair, wait, lasted / 1e6)
+    stream.now += 10
+    timer.collect()
+    # Six steps are too few for a verdict, so it is given on two such stretches.
+    run = recordings.run(2 * steps_ms / 1000, 12, idle_s=0, util=100 * busy_ms / steps_ms)
+    run.total.loaders["train_loader"].wait = replace(wait, host_s=2 * wait.host_s)
+    judged = recordings.judged(run)
+    measured_ms = 1000 * judged["gpus"][0]["idle_for_data_s"] / 2
+    assert measured_ms == (pytest.approx(idle_ms, rel=0.03) if starved else pytest.approx(idle_ms, abs=0.5))
+    assert judged["verdict"] == ("waiting-for-data" if starved else "compute-bound")
+    assert any(each["loader"] for each in judged["findings"]) == starved

@@ -1,0 +1,141 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+import nbmonitor
+from tests.support.cuda import OnSecondCuda, to_cuda
+from tests.support.results import codes, finding, only_run
+from tests.support.training import Net, Rows, fed, sgd, train
+
+pytestmark = pytest.mark.usefixtures("cuda_build")
+
+
+@pytest.fixture
+def busy_gpu(nvml):
+    nvml(count=1, util0=95)
+
+
+def watch(job):
+    with nbmonitor.monitor(interval=0.1) as monitor:
+        job()
+    return only_run(monitor)
+
+
+def test_a_model_never_moved(nvml):
+    classifier = Net(0.03)
+    run = watch(lambda: fed(model=classifier))
+    assert run["verdict"] == "not-on-gpu"
+    assert codes(run["findings"]) == ["model-on-cpu"]
+    assert 'classifier.to("cuda")' in run["findings"][0]["fix"]
+
+
+def test_inference_with_no_optimizer_and_no_loader(nvml):
+    scorer = Net(0.03)
+    run = watch(lambda: [scorer(torch.ones(4)) for _ in range(40)])
+    assert (run["verdict"], run["findings"][0]["title"]) == ("not-on-gpu", "scorer is on the CPU")
+
+
+def test_a_part_never_moved_is_named(busy_gpu):
+    net = Net(0.03)
+    to_cuda(net.head)
+    run = watch(lambda: fed(model=net))
+    assert finding(run, "model-on-cpu")["title"] == "net.body runs on the CPU"
+    assert "40 of 58 parameters" in finding(run, "model-on-cpu")["evidence"]
+
+
+def test_cpu_batches_and_a_cpu_copy_for_averaging_are_normal(busy_gpu):
+    net = Net(0.03)
+    average = copy.deepcopy(net)
+    to_cuda(net).average = average
+    run = watch(lambda: fed(model=net))
+    assert (run["verdict"], run["findings"]) == ("compute-bound", [])
+    assert run["headline"].startswith("GPU busy 9")
+
+
+def test_offloading_is_deliberate(busy_gpu):
+    net = Net(0.03)
+    to_cuda(net.head)
+    net.body[0].register_forward_pre_hook(lambda *_: None)
+    assert watch(lambda: fed(model=net))["findings"] == []
+
+
+def test_an_optimizer_with_its_own_cpu_weights_is_deliberate(busy_gpu):
+    net = Net(0.03)
+    optimizer = sgd(copy.deepcopy(net))
+    run = watch(lambda: train(DataLoader(Rows(40)), to_cuda(net), optimizer=optimizer))
+    assert (run["verdict"], run["findings"]) == ("compute-bound", [])
+
+
+def test_a_trial_call_before_the_move_is_forgotten(busy_gpu):
+    def job():
+        Net()(torch.ones(4))
+        net = Net(0.03)
+        net(torch.ones(4))
+        fed(model=to_cuda(net))
+
+    assert watch(job)["findings"] == []
+
+
+def test_the_second_gpu_is_read_when_the_model_is_there(nvml):
+    nvml(util0=0, util1=90)
+    run = watch(lambda: fed(model=to_cuda(Net(0.03), OnSecondCuda)))
+    assert run["verdict"] == "compute-bound"
+    assert [(each["code"], each["severity"], each["title"]) for each in run["findings"]] == [
+        ("gpu-unused", "info", "cuda:0 is idle")
+    ]
+
+
+def died(job):
+    """torch's meta device raises the same errors as CUDA does."""
+    with pytest.raises(RuntimeError), nbmonitor.monitor() as monitor:
+        job()
+    return monitor.summary().to_dict()
+
+
+def test_a_device_error_before_the_first_step_says_which_side_is_where():
+    def job():
+        weights, batch = torch.ones(4, device="meta"), torch.ones(4)
+        return weights + batch
+
+    (found,) = died(job)["findings"]
+    assert found["code"] == "tensors-on-cpu"
+    assert found["title"].endswith("weights is on meta and batch is on cpu")
+    assert found["fix"] == 'Add `batch = batch.to("meta")` before that line.'
+    assert (found["location"]["file"], found["location"]["line"]) == (__file__, job.__code__.co_firstlineno + 2)
+
+
+def test_a_device_error_in_a_later_step_belongs_to_its_run():
+    def job():
+        train(DataLoader(Rows(3)))
+        norm, images = nn.PReLU(), torch.ones(4, device="meta")
+        images = norm(images) + norm.weight.expand(4)
+
+    summary = died(job)
+    assert summary["findings"] == []
+    assert 'norm.to("meta")' in finding(summary["runs"][0], "tensors-on-cpu")["fix"]
+
+
+@pytest.mark.parametrize(
+    ("message", "title"),
+    [
+        (
+            "Input type (torch.FloatTensor) and weight type (torch.cuda.FloatTensor) should be the same",
+            "the input is on cpu and the model is on cuda",
+        ),
+        (
+            "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!",
+            "one tensor is on cuda:0 and another is on cpu",
+        ),
+        ("Input type (torch.cuda.HalfTensor) and weight type (torch.cuda.FloatTensor) should be the same", None),
+        ("CUDA out of memory on device cuda:0", None),
+    ],
+)
+def test_cudas_own_messages(message, title):
+    def job():
+        raise RuntimeError(message)
+
+    titles = [found["title"] for found in died(job)["findings"]]
+    assert titles == ([f"with block stopped: {title}"] if title else [])

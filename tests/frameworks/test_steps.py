@@ -1,0 +1,66 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+import nbmonitor
+from tests.support.results import only_run
+from tests.support.training import Net, Rows, sgd, train
+
+
+def test_accumulated_gradients_are_one_step():
+    model = Net()
+    optimizer = sgd(model)
+    with nbmonitor.monitor() as monitor:
+        for count, (x, _) in enumerate(DataLoader(Rows(40)), 1):
+            model(x).sum().backward()
+            if count % 4 == 0:
+                optimizer.step()
+    run = only_run(monitor)
+    assert (run["steps"], run["loaders"][0]["batches"]) == (10, 40)
+
+
+def test_an_optimizer_that_calls_its_parent_steps_once():
+    class Clipped(torch.optim.SGD):
+        def step(self):
+            return super().step()
+
+    model = Net()
+    sgd(model)  # makes torch hook the parent class too
+    with nbmonitor.monitor() as monitor:
+        train(DataLoader(Rows(12)), model, optimizer=Clipped(model.parameters(), lr=0.1))
+    assert only_run(monitor)["steps"] == 12
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("prepare", [lambda model: model, torch.jit.script], ids=["eager", "scripted"])
+def test_inference_counts_top_level_forwards_but_no_loss_or_layer(prepare):
+    model, criterion = prepare(nn.Sequential(nn.Sequential(nn.Linear(4, 4)), nn.Linear(4, 2))), nn.MSELoss()
+    with nbmonitor.monitor() as monitor, torch.no_grad():
+        for x in torch.ones(300, 4):
+            criterion(model(x), x[:2])
+    run = only_run(monitor)
+    assert (run["steps"], run["time_s"]["data"], run["loaders"]) == (300, None, [])
+
+
+def test_a_module_inside_a_data_set_is_no_step():
+    layer = nn.Linear(4, 4)
+    with nbmonitor.monitor() as monitor:
+        list(DataLoader(Rows(12), collate_fn=lambda rows: layer(rows[0][0])))
+    assert only_run(monitor)["steps"] == 0
+
+
+def test_training_costs_the_layers_nothing_after_its_first_steps():
+    with nbmonitor.monitor():
+        train(DataLoader(Rows(12)))
+        assert vars(nn.Module)["_compiled_call_impl"] is None
+
+
+def test_compiling_is_warm_up():
+    torch.compiler.reset()
+    model = torch.compile(nn.Linear(4, 2), backend="aot_eager")
+    with nbmonitor.monitor() as monitor:
+        train(DataLoader(Rows(12)), model)
+    run = only_run(monitor)
+    assert run["steps"] == 12
+    assert run["time_s"]["warmup"] > run["duration_s"] / 2

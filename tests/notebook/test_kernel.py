@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import nbformat
+
+from tests.support.kernel import IMPORTS, LOAD, SUMMARY, execute, html_of, printed, summary_in, verdicts
+
+DEMOS = Path(__file__).parents[2] / "demo_notebooks"
+
+
+def test_one_line_in_a_batch_run(tmp_path):
+    load, imports, slow, fast, peek, captured, status, summary = execute(
+        [
+            LOAD,
+            IMPORTS,
+            "print('before'); starved(); print('after')",
+            "fed();",
+            "next(iter(DataLoader(Rows())));",
+            "%%capture\nfed()",
+            "next(iter(DataLoader(Rows())))\n%nbmonitor status",
+            SUMMARY,
+        ]
+    )
+    assert (verdicts(slow), verdicts(fast)) == (["waiting-for-data"], ["compute-bound"])
+    assert printed(slow) == "before\nafter\n"
+    assert imports.outputs == peek.outputs == captured.outputs == []
+    assert verdicts(load) == ["compute-bound"]
+    assert "cell 6" in printed(status).splitlines()[0]
+    assert [run["name"] for run in summary_in(summary)["runs"]] == [f"cell {n}" for n in range(3, 8)]
+    assert 'nbmonitorPlotly = "H4sI' in html_of(load)
+    assert "widget-view" not in str(load.outputs)
+    assert "cell 6" in (tmp_path / "nbmonitor-report.html").read_text()
+
+
+def test_the_magics(tmp_path):
+    cells = execute(
+        [
+            "%config NbMonitor.auto_export = False\n" + LOAD,
+            IMPORTS,
+            "%%nbmonitor --name 'first try' --export a.html\nkept = 41\nstarved()\nkept + 1",
+            "%nbmonitor mute slow-loader  # too noisy\n%nbmonitor status",
+            "%nbmonitor stop\nassert nbmonitor.current() is None\nfed()\n%nbmonitor start",
+            "%config NbMonitor.cell_verdict = False\nfed();",
+            "folder = '.'\n%nbmonitor export {folder}/my run.html",
+            SUMMARY,
+            "%nbmonitor reset\n%nbmonitor",
+            "%unload_ext nbmonitor\nimport threading\nprint([t for t in threading.enumerate() if 'nbm' in t.name])",
+            "%reload_ext nbmonitor\n%nbmonitor show --widget",
+        ]
+    )
+    load, _, named, status, stopped, quiet, export, summary, reset, unload, widget = cells
+    assert "has moved" in html_of(load)
+    assert [output.data["text/plain"] for output in named.outputs if output.output_type == "execute_result"] == ["42"]
+    assert "first try" in (tmp_path / "a.html").read_text()
+    assert "waiting-for-data" in printed(status)
+    assert "slow-loader" not in printed(status)
+    assert stopped.outputs == quiet.outputs == []
+    assert 'href="./my%20run.html"' in html_of(export)
+    assert sorted(file.name for file in tmp_path.glob("*.html")) == ["a.html", "my run.html"]
+    assert [run["name"] for run in summary_in(summary)["runs"]] == ["first try", "cell 6"]
+    assert verdicts(reset) == ["unknown"]
+    assert printed(unload) == "[]\n"
+    assert "widget-view" in str(widget.outputs)
+    assert not any(printed(cell, "stderr") for cell in cells)
+
+
+def test_mistakes_get_one_line_and_the_recording_is_kept():
+    mistakes = {
+        "%nbmonitor dance": "invalid choice",
+        "%nbmonitor export absent/a.html": "no folder",
+        "%nbmonitor export 'a.html": "quote",
+        "%nbmonitor mute slow-loaders": "no finding",
+        "%%nbmonitor --nam x\nprint('ran')": "--nam",
+        "%config NbMonitor.interval = -1": "interval must be",
+        "%config NbMonitor.intervals = 1": "no setting",
+    }
+    failing = "%%nbmonitor\n\nbatch = torch.ones(2)\ntorch.ones(2, device='meta') + batch"
+    cells = execute([LOAD, IMPORTS, "starved();", *mistakes, failing, SUMMARY], allow_errors=True)
+    for cell, cause in zip(cells[3:], mistakes.values(), strict=False):
+        (line,) = printed(cell, "stderr").splitlines()
+        assert cause in line
+        assert not printed(cell)
+    assert [output.ename for output in cells[-2].outputs if output.output_type == "error"] == ["RuntimeError"]
+    summary = summary_in(cells[-1])
+    assert summary["runs"][0]["verdict"] == "waiting-for-data"
+    assert summary["findings"][0]["location"] == {"file": "cell 11", "line": 4, "function": "<module>"}
+
+
+def test_kaggle_without_its_accelerator(monkeypatch):
+    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
+    load, _, training = execute([LOAD, IMPORTS, "fed();"])
+    assert verdicts(load) == verdicts(training) == ["not-on-gpu"]
+
+
+def test_running_the_first_cell_again_brings_the_dashboard_back():
+    first, again = execute([LOAD, LOAD])
+    assert (verdicts(first), verdicts(again)) == ([], ["unknown"])
+
+
+def test_terminal_ipython_prints_the_verdict(python):
+    cells = "\n".join([LOAD, "from tests.support.training import starved", "_ = starved()", "exit"])
+    done = python("-m", "IPython", "--simple-prompt", "--HistoryManager.enabled=False", input=cells + "\n")
+    assert done.stderr.count("nbmonitor: cell 3: Training stands idle") == 1
+
+
+def test_the_quickstart(tmp_path):
+    cells = execute(nbformat.read(DEMOS / "quickstart.ipynb", 4))
+    assert [verdict for cell in cells[2:] for verdict in verdicts(cell)] == ["waiting-for-data", "compute-bound"]
+    assert (tmp_path / "nbmonitor-report.html").stat().st_size < 8e6

@@ -1,0 +1,62 @@
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from multiprocessing import shared_memory
+
+import pytest
+
+from nbmonitor.probes import host
+from nbmonitor.probes.cgroup import Cgroup
+from nbmonitor.recording import series
+
+MIB = 2**20
+SPIN = "import time\nwhile time.process_time() < 0.5: pass\nprint(flush=True)\ninput()"
+
+
+def test_a_childs_cpu_counts_once_while_it_lives_and_after_it_ends():
+    cpu = host.Cpu(host.Family())
+    assert cpu() == {series.CPU_MAIN: None, series.CPU_WORKERS: None}
+
+    def seconds_during(action):
+        began = time.perf_counter()
+        action()
+        return {name: cores * (time.perf_counter() - began) for name, cores in cpu().items()}
+
+    with subprocess.Popen([sys.executable, "-c", SPIN], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        alive = seconds_during(child.stdout.readline)
+        ended = seconds_during(lambda: child.communicate(b"\n"))
+    assert alive[series.CPU_WORKERS] == pytest.approx(0.5, abs=0.1)
+    assert alive[series.CPU_MAIN] < 0.1
+    assert ended[series.CPU_WORKERS] < 0.1
+
+
+def test_pages_shared_with_workers_count_once():
+    ram = host.Ram(Cgroup())
+    block = bytearray(os.urandom(MIB)) * 400
+    before = ram()[series.RAM]
+    workers = [multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,)) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    after = ram()[series.RAM]
+    for worker in workers:
+        worker.kill()
+        worker.join()
+    assert after - before < len(block)
+
+
+def test_shared_memory_and_reads(tmp_path):
+    reads = host.Reads(host.Family())
+    (tmp_path / "data").write_bytes(bytes(50 * MIB))
+    before = host.read_shm()[series.SHM]
+    block = shared_memory.SharedMemory(create=True, size=20 * MIB)
+    block.buf[:] = bytes(20 * MIB)
+    grown = host.read_shm()[series.SHM] - before
+    block.close()
+    block.unlink()
+    assert grown == pytest.approx(20 * MIB, rel=0.2)
+    began = time.perf_counter()
+    reads()
+    (tmp_path / "data").read_bytes()
+    assert reads()[series.READS] * (time.perf_counter() - began) >= 50 * MIB
