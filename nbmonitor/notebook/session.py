@@ -64,6 +64,8 @@ class Session:
         if self._cell in (None, LOADING_CELL) or info.store_history:
             self._cell = info
             self.engine.faults.attempt(PART, lambda: self._begin(info))
+        elif self.screen and self.screen.outlet.is_captured:
+            self.screen.end_cell()
 
     def _begin(self, info: Any) -> None:
         self._number = len(self._shell.history_manager.input_hist_raw)

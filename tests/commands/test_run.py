@@ -5,7 +5,7 @@ import pytest
 RUN = ("-m", "nbmonitor", "run")
 SHOW = """
 import atexit, sys
-atexit.register(lambda: print(sys.modules["__main__"].__file__))
+atexit.register(lambda: print(sys.modules["__main__"].atexit.__name__))
 print(sys.argv, sys.path[0], __name__, __file__, __package__, __spec__ and __spec__.name)
 """
 
