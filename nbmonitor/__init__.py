@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from nbmonitor.monitoring import Monitor
+    from nbmonitor.tuning import Tuning
 
-__all__ = ["__version__", "current", "monitor"]
+__all__ = ["__version__", "current", "monitor", "tune"]
 
 
 def monitor(*, name: str | None = None, **settings: Any) -> Monitor:
@@ -31,6 +32,16 @@ def current() -> Monitor | None:
     from nbmonitor.monitoring import running
 
     return running[-1] if running else None
+
+
+def tune(loader: Any, *, budget_s: float = 30.0, step_s: float | None = None) -> Tuning:
+    """Times other settings of a DataLoader, and prints a table and the best call. The loader is left as it was.
+
+    Each batch is followed by a step of `step_s`, or by default as long as the running monitor has measured.
+    """
+    from nbmonitor import tuning
+
+    return tuning.tune(loader, budget_s, step_s)
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

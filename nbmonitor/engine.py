@@ -158,6 +158,7 @@ class Engine:
 
     def _tick(self) -> None:
         if parts := self._parts:
+            parts.hooks.collect()
             self.faults.attempt(POLLING, parts.sampler.poll if self._is_busy() else parts.sampler.rest)
             with self.drawing:
                 self.faults.attempt("live updates", lambda: self.draw(self._due_views(self._is_busy())))

@@ -13,6 +13,7 @@ from IPython.core.magic import no_var_expand
 from nbmonitor import files
 from nbmonitor.errors import OneLineParser, UserError
 from nbmonitor.notebook.session import Session
+from nbmonitor.tuning import DEFAULT_BUDGET_S
 
 _sessions: dict[int, Session] = {}
 
@@ -31,6 +32,9 @@ def load(shell: Any) -> None:
         %nbmonitor export [PATH]       write the snapshot, one HTML file that opens offline
         %nbmonitor stop | start        pause and resume
         %nbmonitor reset               forget what was recorded
+        %nbmonitor compare [RUN RUN]   two runs side by side, by cell number or name; by default the last two
+        %nbmonitor tune LOADER [--budget SECONDS]
+                                       time other settings of that loader, and print the best call
         %nbmonitor mute CODE           hide one kind of finding, such as gpu-unused
 
         %%nbmonitor [--name NAME] [--export PATH]
@@ -60,6 +64,8 @@ def unload(shell: Any) -> None:
 
 
 def _split(line: str) -> list[str]:
+    if line.split()[:1] == ["tune"]:  # its argument is Python, whose quotes must stay
+        return line.split(" #")[0].split()
     words = shlex.shlex(line.split(" #")[0] if not set(line) & set("'\"") else line, posix=True)
     words.whitespace_split, words.escape, words.commenters = True, "", ""  # backslashes are Windows paths
     try:
@@ -86,6 +92,10 @@ def _line_magic(session: Session, words: list[str]) -> None:
     command("start", lambda _: monitor.start())
     command("reset", lambda _: monitor.reset())
     command("mute", lambda given: session.engine.mute(given.code)).add_argument("code", metavar="CODE")
+    command("compare", lambda given: print(session.compare(given.runs))).add_argument("runs", nargs="*")
+    tune = command("tune", lambda given: session.tune(" ".join(given.loader), given.budget))
+    tune.add_argument("loader", metavar="LOADER", nargs="+")
+    tune.add_argument("--budget", type=float, default=DEFAULT_BUDGET_S)
     given = parser.parse_args(["show", *words] if not words or words[0].startswith("-") else words)
     given.action(given)
 

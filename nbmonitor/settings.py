@@ -28,6 +28,7 @@ class Settings:
     export_path: str = _setting(DEFAULT_SNAPSHOT, "Where the snapshot goes when no path is given.")
     cuda_events: bool = _setting(True, "Time the GPU's wait for data with CUDA events.")
     line_sampling: bool = _setting(True, "Find the slow lines with a timer signal (SIGURG).")
+    worker_timing: bool = _setting(True, "Time each batch inside DataLoader workers.")
 
     def changed(self, **changes: Any) -> Settings:
         """A copy with these values, each checked."""

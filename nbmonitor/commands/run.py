@@ -17,9 +17,9 @@ from pathlib import Path
 from nbmonitor.commands.results import Results
 from nbmonitor.engine import Engine
 from nbmonitor.errors import UserError
-from nbmonitor.frameworks.usercode import is_ours
 from nbmonitor.monitoring import Monitor
 from nbmonitor.settings import Settings
+from nbmonitor.stacks.usercode import is_ours
 from nbmonitor.views import text
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from nbmonitor.diagnosis.finding import Severity
+from nbmonitor.diagnosis.lines import Line, by_line
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Gpu, Loader, Machine, Run
-from nbmonitor.recording.tally import LoaderTally, Tally
+from nbmonitor.recording.tally import PHASES, LoaderTally, Tally
 
 DATA_LIMIT = 0.15
 HOST_LIMIT = 0.30
@@ -16,6 +18,7 @@ WORTH_ADVICE = 0.08
 CRITICAL_SHARE = 0.4
 MIN_SECONDS = 1.0
 MIN_STEPS = 10
+MIN_SAMPLED_S = 0.05
 # A model that crawls on the CPU need not take ten steps for us to see where it is.
 SLOW_CPU_RUN_S = 4.0
 SIDE_JOB_S = 30.0
@@ -42,6 +45,7 @@ class Stall:
     tally: LoaderTally
     data_s: float
     start_s: float
+    lines: list[Line]
 
     @property
     def total_s(self) -> float:
@@ -61,7 +65,7 @@ class Case:
 
     @property
     def model_ran(self) -> bool:
-        return bool(self.run.steps or self.run.compiled)
+        return bool(self.run.steps or self.run.compiled or self.run.total.loop.get("backward"))
 
     @property
     def enough_seen(self) -> bool:
@@ -126,7 +130,13 @@ class Case:
         total_s = sum(map(sum, costs.values()))
         scale = most_s / total_s if total_s > most_s else 1.0
         stalls = [
-            Stall(self.run.loaders[name], self.tally.loaders[name], data_s * scale, start_s * scale)
+            Stall(
+                self.run.loaders[name],
+                self.tally.loaders[name],
+                data_s * scale,
+                start_s * scale,
+                by_line(self.tally.loaders[name].lines, self.run.sites),
+            )
             for name, (data_s, start_s) in costs.items()
         ]
         return sorted(stalls, key=lambda stall: -stall.total_s)
@@ -150,13 +160,66 @@ class Case:
     def _host_s(self, rest_s: float) -> float | None:
         if self.gpu_busy_share is not None:
             return max(0.0, rest_s - self.gpu_busy_share * self.tally.active_s)
-        return None
+        return rest_s * self._sampled_share(self._blameable) if self.is_sampled else None
+
+    @property
+    def is_sampled(self) -> bool:
+        """Other accelerators cannot be asked whether they are idle, so samples there would blame waits for them."""
+        can_tell = self.device == "CPU" or bool(self.run.cuda_indices)
+        return can_tell and sum(self.tally.loop.values()) >= MIN_SAMPLED_S and not self.run.no_lines
+
+    @cached_property
+    def _blameable(self) -> dict[str, float]:
+        sites = self.run.sites
+        return {key: seconds for key, seconds in self.tally.loop.items() if key in sites and sites[key].kind != "copy"}
+
+    def _sampled_share(self, keys: Iterable[str]) -> float:
+        loop = self.tally.loop
+        return sum(loop.get(key, 0.0) for key in keys) / sum(loop.values()) if self.is_sampled else 0.0
+
+    @property
+    def stepping_s(self) -> float:
+        """The host's time outside loaders, which is what the loop's samples were taken from."""
+        waits_s = sum(stall.tally.wait.host_s + stall.tally.start.host_s for stall in self.stalls)
+        return max(0.0, self.tally.active_s - waits_s)
+
+    @cached_property
+    def host_lines(self) -> list[Line]:
+        """The lines that the device stood idle for. Together they never exceed its idle time."""
+        sampled_s = sum(self._blameable.values())
+        if not self.is_sampled or not self.model_ran or sampled_s <= 0:
+            return []
+        seconds = min(self.stepping_s * self._sampled_share(self._blameable), self.time.host or 0.0)
+        return by_line(self._blameable, self.run.sites, seconds / sampled_s)
+
+    @property
+    def unexplained_idle_s(self) -> float:
+        return max(0.0, (self.time.host or 0.0) - sum(line.seconds for line in self.host_lines))
+
+    @property
+    def copying_s(self) -> float:
+        return self.stepping_s * self._sampled_share(k for k, site in self.run.sites.items() if site.kind == "copy")
+
+    @property
+    def launching_s(self) -> float:
+        return self.stepping_s * self._sampled_share(PHASES)
+
+    @property
+    def phases_s(self) -> dict[str, float] | None:
+        """Compute, by phase. On a GPU the host's samples say nothing of where the GPU's time went."""
+        whole = self._sampled_share(PHASES)
+        if self.device != "CPU" or not whole or self.time.compute is None:
+            return None
+        return {phase: self.time.compute * self._sampled_share([phase]) / whole for phase in PHASES}
 
     def share(self, seconds: float | None) -> float:
         return (seconds or 0.0) / self.tally.active_s if self.tally.active_s > 0 else 0.0
 
     def severity_of(self, cost_s: float) -> Severity:
         return "critical" if self.share(cost_s) >= CRITICAL_SHARE else "warning"
+
+    def severity_in(self, verdict: str, cost_s: float) -> Severity:
+        return "info" if verdict == "compute-bound" else self.severity_of(cost_s)
 
     def costly_stalls(self, verdict: str) -> list[Stall]:
         """The loaders worth advice. On a healthy run there are none."""

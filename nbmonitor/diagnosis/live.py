@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from nbmonitor.diagnosis.summary import RunSummary, case_of, summarize_run, summary_of
+from nbmonitor.diagnosis.summary import RunSummary, case_of, summarize_run, summary_of, with_comparison
 from nbmonitor.diagnosis.verdict import Verdict, judge
 from nbmonitor.recording.records import Recording, Run
 
@@ -32,4 +32,4 @@ class LiveJudge:
         settled = self._doubted_at_s is not None and run.end_s - self._doubted_at_s >= SETTLE_S
         if settled or self._standing == "unknown":
             self._standing, self._doubted_at_s = fresh, None
-        return summarize_run(case, self._standing, muted)
+        return with_comparison(recording, run, summarize_run(case, self._standing, muted))

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from nbmonitor.diagnosis import rules
 from nbmonitor.diagnosis.case import Case, TimeSplit
+from nbmonitor.diagnosis.comparison import Comparison, compare, predecessor
 from nbmonitor.diagnosis.finding import Finding
+from nbmonitor.diagnosis.lines import Line
+from nbmonitor.diagnosis.ranking import ranked
 from nbmonitor.diagnosis.rules import accelerator_off, gpu_unused
 from nbmonitor.diagnosis.verdict import Verdict, headline, judge
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Gpu, Recording, Run
+from nbmonitor.recording.records import Gpu, Location, Recording, Run
 
 FORMAT = 1
-SEVERITIES = ("critical", "warning", "info")
+MAX_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,16 @@ class GpuSummary:
 
 
 @dataclass(frozen=True)
+class LineSummary:
+    location: Location | None
+    source: str | None
+    call: str | None
+    loader: str | None
+    idle_s: float
+    share_of_loading: float | None
+
+
+@dataclass(frozen=True)
 class RunSummary:
     name: str
     duration_s: float
@@ -52,6 +65,9 @@ class RunSummary:
     loaders: list[LoaderSummary]
     gpus: list[GpuSummary]
     findings: list[Finding]
+    compute_s: dict[str, float] | None
+    lines: list[LineSummary]
+    comparison: Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -70,19 +86,34 @@ def summarize(recording: Recording, muted: Collection[str] = ()) -> Summary:
 
 def summary_of(recording: Recording, run: Run, muted: Collection[str] = ()) -> RunSummary:
     case = case_of(recording, run)
-    return summarize_run(case, judge(case), muted)
+    return with_comparison(recording, run, summarize_run(case, judge(case), muted))
+
+
+def comparison_of(recording: Recording, before: Run, after: Run) -> Comparison | None:
+    case = case_of(recording, before)
+    return compare(before, summarize_run(case, judge(case), ()).findings, after)
+
+
+def with_comparison(recording: Recording, run: Run, summary: RunSummary) -> RunSummary:
+    """Adds before and after, if the run before had advice to follow."""
+    before = predecessor(recording, run) if not run.live or summary.verdict != "unknown" else None
+    comparison = comparison_of(recording, before, run) if before else None
+    return replace(summary, comparison=comparison) if comparison and comparison.finding else summary
 
 
 def findings_on_show(recording: Recording, run: RunSummary | None, muted: Collection[str]) -> list[Finding]:
     findings = [*general_findings(recording, muted), *(run.findings if run else ())]
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    return ranked(findings, muted)
 
 
 def notes_on(recording: Recording, findings: list[Finding]) -> list[str]:
     """What is not measured, and why. That there is no GPU is said once: here, or by a finding."""
     reason = recording.machine.no_gpu_reason
     said = any(finding.code in (accelerator_off.CODE, gpu_unused.CODE) for finding in findings)
-    return [*([f"No GPU readings: {reason}."] if reason and not said else []), *recording.notes]
+    notes = [f"No GPU readings: {reason}."] if reason and not said else []
+    if recording.latest and recording.latest.no_lines:
+        notes.append(f"Line sampling cannot name slow lines here: {recording.latest.no_lines}.")
+    return [*notes, *recording.notes]
 
 
 def case_of(recording: Recording, run: Run, recent: bool = False) -> Case:
@@ -91,7 +122,7 @@ def case_of(recording: Recording, run: Run, recent: bool = False) -> Case:
 
 
 def general_findings(recording: Recording, muted: Collection[str]) -> list[Finding]:
-    return _ranked((finding for rule in rules.OF_RECORDING for finding in rule(recording)), muted)
+    return ranked((finding for rule in rules.OF_RECORDING for finding in rule(recording)), muted)
 
 
 def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSummary:
@@ -120,8 +151,10 @@ def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSu
         batches_per_s=tally.batches / tally.active_s if loaders and tally.active_s else None,
         samples_per_s=tally.samples / tally.active_s if tally.samples and tally.active_s else None,
         loaders=loaders,
+        compute_s=case.phases_s,
+        lines=_lines(case),
         gpus=[_gpu(case, gpu) for gpu in case.machine.gpus],
-        findings=_ranked((finding for rule in rules.OF_RUN for finding in rule(case, verdict)), muted),
+        findings=ranked((finding for rule in rules.OF_RUN for finding in rule(case, verdict)), muted),
     )
 
 
@@ -131,6 +164,22 @@ def _gpu(case: Case, gpu: Gpu) -> GpuSummary:
     return GpuSummary(gpu.index, gpu.name, util, case.time.data if timed else None)
 
 
-def _ranked(findings: Iterable[Finding], muted: Collection[str]) -> list[Finding]:
-    shown = (finding for finding in findings if finding.code not in muted)
-    return sorted(shown, key=lambda finding: SEVERITIES.index(finding.severity))
+def _lines(case: Case) -> list[LineSummary]:
+    """A loader's lines share out the time that the device waited for it."""
+    costs = [(line, line.seconds, None) for line in case.host_lines]
+    lines: list[tuple[Line, float, str | None]] = [
+        *costs,
+        *((line, line.share * stall.data_s, stall.loader.name) for stall in case.stalls for line in stall.lines),
+    ]
+    return [
+        LineSummary(
+            line.site.location,
+            line.site.source or None,
+            line.site.call,
+            loader,
+            seconds,
+            line.share if loader else None,
+        )
+        for line, seconds, loader in sorted(lines, key=lambda entry: -entry[1])[:MAX_LINES]
+        if line.is_named and seconds > 0
+    ]

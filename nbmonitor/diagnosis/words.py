@@ -34,3 +34,8 @@ def count(amount: float, noun: str) -> str:
 
 def listing(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def at_line(source: str) -> str:
+    """Ends a sentence, with the line that it is about if that is known."""
+    return f": `{source}`" if source else "."

@@ -26,6 +26,7 @@ class Hooks:
             from nbmonitor.frameworks.pytorch import PyTorch
 
             self._pytorch = PyTorch(recorder, faults, settings, self._imports)
+            self._pytorch.begin()
 
         self._imports.when_imported("torch", lambda: faults.attempt(PART, hook_pytorch))
 
@@ -36,6 +37,10 @@ class Hooks:
     def end(self) -> None:
         if self._pytorch:
             self._faults.attempt(PART, self._pytorch.end)
+
+    def collect(self) -> None:
+        if self._pytorch:
+            self._pytorch.workers.collect()
 
     def explain(self, error: BaseException) -> bool:
         return bool(self._pytorch and self._pytorch.explain(error))

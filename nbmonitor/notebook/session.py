@@ -11,13 +11,13 @@ from typing import Any
 
 from nbmonitor.engine import Engine
 from nbmonitor.errors import UserError
-from nbmonitor.frameworks import usercode
 from nbmonitor.monitoring import Monitor
 from nbmonitor.notebook.cells import find_cell
 from nbmonitor.notebook.config import NbMonitor
 from nbmonitor.notebook.screen import Screen
 from nbmonitor.recording.records import Run
 from nbmonitor.settings import Settings
+from nbmonitor.stacks import usercode
 from nbmonitor.views import html, text
 
 PART = "following cells"
@@ -135,3 +135,14 @@ class Session:
 
     def status(self) -> str:
         return text.status(self.engine.settled_recording(), self.engine.muted)
+
+    def compare(self, names: list[str]) -> str:
+        recording = self.engine.settled_recording()
+        return text.side_by_side(recording, *choose_two(recording, names))
+
+    def tune(self, expression: str, budget_s: float) -> None:
+        try:
+            loader = self._shell.ev(expression)
+        except (NameError, SyntaxError, LookupError, AttributeError) as error:
+            raise UserError(f"cannot find {expression} ({error}); give the DataLoader's variable") from None
+        tuning.tune(loader, budget_s)

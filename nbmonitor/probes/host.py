@@ -13,9 +13,11 @@ import psutil
 from nbmonitor.probes.cgroup import Cgroup
 from nbmonitor.recording import series
 from nbmonitor.recording.series import Readings
+from nbmonitor.recording.stopwatch import queued_s
 
 T = TypeVar("T")
 SHM = "/dev/shm"
+WORKER_MEMORY_BUDGET = 0.001  # of one core
 
 
 def usable_cores(cgroup: Cgroup) -> float | None:
@@ -44,6 +46,9 @@ class Family:
                 members[pid] = process
         self._seen, self._members = pids, members
 
+    def __len__(self) -> int:
+        return len(self._members)
+
     def each(self, read: Callable[[psutil.Process], T]) -> Iterator[T]:
         for process in list(self._members.values()):
             try:
@@ -67,13 +72,15 @@ class Rate:
 class Cpu:
     def __init__(self, family: Family) -> None:
         self._family = family
-        self._main, self._workers = Rate(), Rate()
+        self._main, self._workers, self._queued = Rate(), Rate(), Rate()
 
     def __call__(self) -> Readings:
         self._family.refresh()
         own = os.times()
         living_s = sum(self._family.each(lambda process: sum(process.cpu_times()[:4])))
+        waited_s = queued_s("/proc/self/schedstat")
         return {
+            series.CPU_QUEUED: None if waited_s is None else self._queued(waited_s),
             series.CPU_MAIN: self._main(time.process_time()),
             series.CPU_WORKERS: self._workers(living_s + own.children_user + own.children_system),
         }
@@ -114,6 +121,22 @@ class Ram:
         if (self._cgroup.memory_limit_bytes() or machine.total) < machine.total:
             return {series.RAM: self._cgroup.memory_used_bytes()}
         return {series.RAM: machine.total - machine.available}
+
+
+class ProcessMemory:
+    """Who holds the memory. Workers count only pages of their own, which are costly to read and so read rarely."""
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self._workers_bytes: int | None = None
+        self._due_at = 0.0
+
+    def __call__(self) -> Readings:
+        began = time.perf_counter()
+        if began >= self._due_at or not self._family:
+            self._workers_bytes = sum(self._family.each(lambda process: process.memory_full_info().uss))
+            self._due_at = began + (time.perf_counter() - began) / WORKER_MEMORY_BUDGET
+        return {series.RAM_MAIN: self._family.own.memory_info().rss, series.RAM_WORKERS: self._workers_bytes}
 
 
 def shm_limit_bytes() -> int | None:

@@ -36,8 +36,9 @@ class Probes:
         self._probes: dict[str, Probe] = {"/dev/shm readings": host.read_shm, nvidia.PART: self.gpus}
         cgroup = Cgroup()
         ram = self._probes["RAM readings"] = host.Ram(cgroup)
-        if family := faults.attempt("CPU readings", host.Family):
+        if (family := faults.attempt("CPU readings", host.Family)) is not None:
             self._probes |= {"CPU readings": host.Cpu(family), "disk readings": host.Reads(family)}
+            self._probes["memory readings by process"] = host.ProcessMemory(family)
         self._machine = Machine(
             system=f"{platform.system()} {platform.machine()}",
             service=service(),

@@ -27,6 +27,7 @@ class _Card:
     name: str | None
     uuid: str | None
     memory_bytes: int | None
+    has_tensor_cores: bool | None = None
 
 
 class Nvml:
@@ -60,7 +61,9 @@ class Nvml:
         if handle is None:
             return _Card(None, None, None, None)
         memory = self._ask("MemoryInfo", handle)
-        return _Card(handle, self._ask("Name", handle), self._ask("UUID", handle), memory and memory.total)
+        name, capability = self._ask("Name", handle), self._ask("CudaComputeCapability", handle)
+        tensor_cores = capability[0] >= 7 and "GTX" not in (name or "") if capability else None
+        return _Card(handle, name, self._ask("UUID", handle), memory and memory.total, tensor_cores)
 
     def read(self, slot: int) -> Readings:
         handle = self.cards[slot].handle
@@ -135,7 +138,9 @@ class Nvidia:
         none_reason = "CUDA_VISIBLE_DEVICES hides them" if cards else "the NVIDIA driver lists no GPU"
         return replace(
             machine,
-            gpus=tuple(Gpu(i, s, cards[s].name, cards[s].memory_bytes) for i, s in enumerate(slots)),
+            gpus=tuple(
+                Gpu(i, s, cards[s].name, cards[s].memory_bytes, cards[s].has_tensor_cores) for i, s in enumerate(slots)
+            ),
             hidden_gpus=len(cards) - len(slots),
             no_gpu_reason=None if slots else nvml.problem or none_reason,
             gpu_unreadable=nvml.broken,

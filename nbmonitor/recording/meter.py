@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from nbmonitor.recording.records import Loader, Mismatch, Model
+from nbmonitor.recording.records import DeviceError, Loader, Model, Site
 from nbmonitor.recording.tally import LoaderTally, Tally, Wait, since
 
 GAP_S = 5.0
@@ -18,6 +19,7 @@ class LoaderMeter:
     tally: LoaderTally = field(default_factory=LoaderTally)
     thread: int = 0
     batches_left: int | None = None
+    load_due_at: float = 0.0  # when a batch loaded in this process is next split into computing and waiting
 
 
 class RunMeter:
@@ -33,18 +35,23 @@ class RunMeter:
         self.forwards = 0
         self.step_thread = 0
         self.loaders: dict[str, LoaderMeter] = {}
-        self.waits: dict[int, tuple[LoaderMeter | None, bool, float]] = {}  # by thread: is start-up, began
+        self.waits: dict[int, tuple[LoaderMeter, bool, float]] = {}  # by thread: is start-up, began
         self.models: tuple[Model, ...] = ()
         self.cuda_index: int | None = None
         self.timed_gpu: int | None = None
         self.compiled = False
+        self.on_start: Callable[[], object] = lambda: None
+        self.sites: dict[str, Site] = {}
+        self.loop: dict[str, float] = {}
+        self.no_lines: str | None = None
         self.compiling_since: float | None = None
-        self.mismatch: Mismatch | None = None
+        self.device_error: DeviceError | None = None
 
     def reach(self, now: float) -> None:
         """A loader is about to work. A long gap before it is `between`, until a pass goes on across it."""
         if self.started_at is None:
-            self.started_at = now
+            self.started_at = self.last_at = now
+            self.on_start()
         elif now - self.last_at > GAP_S:
             self.between_s += now - self.last_at
         self.last_at = now
@@ -54,7 +61,8 @@ class RunMeter:
         self.step_thread = thread
         gap_s = now - self.last_at
         if self.started_at is None:
-            self.started_at = now
+            self.started_at = self.last_at = now
+            self.on_start()
         elif gap_s > GAP_S and (steps := self.updates or max(0, self.forwards - 1)):
             usual_s = (self.last_at - self.started_at - self.between_s - self.warmup_s) / steps
             if gap_s > 3 * usual_s:
@@ -81,14 +89,15 @@ class RunMeter:
         end, warmup_s = self.last_at, self.warmup_s
         if now is not None:
             for meter, starting, began in list(self.waits.values()):
-                if meter and meter.loader.name in loaders and now > began:
+                if meter.loader.name in loaders and now > began:
                     end = max(end, now)
                     tally = loaders[meter.loader.name]
                     _add_unfinished(tally.start if starting else tally.wait, now - began)
             if (compiling_since := self.compiling_since) is not None:
                 end = max(end, now)
                 warmup_s += max(0.0, now - compiling_since)
-        return Tally(end - self.started_at, self.between_s, warmup_s, self.updates, self.forwards, loaders)
+        counts = (self.updates, self.forwards, loaders)
+        return Tally(end - self.started_at, self.between_s, warmup_s, *counts, loop=dict(self.loop))
 
     def loader_records(self) -> dict[str, Loader]:
         return {

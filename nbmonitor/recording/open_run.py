@@ -104,6 +104,8 @@ class OpenRun:
             models=meter.models,
             timed_gpu=meter.timed_gpu,
             compiled=meter.compiled,
+            sites=dict(meter.sites),
+            no_lines=meter.no_lines,
             batches_left=in_pass[0] if in_pass and now is not None else None,
-            mismatch=meter.mismatch,
+            device_error=meter.device_error,
         )

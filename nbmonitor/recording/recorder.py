@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.open_run import OpenRun
-from nbmonitor.recording.records import Machine, Mismatch, Recording, Run
+from nbmonitor.recording.records import DeviceError, Machine, Recording, Run
 from nbmonitor.recording.series import Readings
 from nbmonitor.recording.timeline import Point, Timeline
 
@@ -24,7 +25,7 @@ class Recorder:
         self._open: OpenRun | None = None
         self._runs: list[Run] = []
         self._timeline = Timeline()
-        self._mismatch: Mismatch | None = None
+        self._device_error: DeviceError | None = None
         self._lock = threading.RLock()
 
     def open(self, name: str) -> None:
@@ -42,32 +43,40 @@ class Recorder:
                 self._runs.append(run)
             return run
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        meter, self.meter = self.meter, None
+        try:
+            yield
+        finally:
+            self.meter = meter
+
     def add(self, began: float, now: float, readings: Readings) -> None:
         with self._lock:
             rates = self._open.add(began, now, readings) if self._open else {}
             self._timeline.add(Point.of(began - self._origin, now - self._origin, readings | rates))
 
-    def add_mismatch(self, mismatch: Mismatch) -> None:
-        mismatch = replace(mismatch, at_s=self.clock() - self._origin)
+    def add_device_error(self, device_error: DeviceError) -> None:
+        device_error = replace(device_error, at_s=self.clock() - self._origin)
         meter = self.meter
         # The forward that raised was counted as it began, so a single one is no step yet.
         if meter and (meter.updates or meter.forwards > 1):
-            meter.mismatch = mismatch
+            meter.device_error = device_error
         else:
-            self._mismatch = mismatch
+            self._device_error = device_error
 
     def forget(self) -> None:
         with self._lock:
             if self.meter:
                 self.open(self.meter.name)
-            self._runs, self._timeline, self._mismatch = [], Timeline(), None
+            self._runs, self._timeline, self._device_error = [], Timeline(), None
 
     def recording(self, notes: tuple[str, ...] = ()) -> Recording:
         with self._lock:
             live = self._open.record(self.clock()) if self._open else None
             runs = (*self._runs, live) if live else tuple(self._runs)
             points = self._timeline.points()
-            return Recording(self._started_at, self.machine, runs, points, self._mismatch, notes)
+            return Recording(self._started_at, self.machine, runs, points, self._device_error, notes)
 
     def disown(self) -> None:
         """In a forked child: count nothing, and drop a lock that the sampler may have held at the fork."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from nbmonitor.recording.tally import Tally
 from nbmonitor.recording.timeline import Point
@@ -17,6 +18,7 @@ class Gpu:
     slot: int  # NVML's number for it, which names its series
     name: str | None
     memory_bytes: int | None
+    has_tensor_cores: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,21 @@ class Location:
         return f"{self.file}, line {self.line}"
 
 
+# In a loader: fetching an item, or collating. In the loop: plain code, the model's own, a line that may wait
+# for the GPU, a copy to the GPU, tensor work beside the GPU, or autograd's anomaly detection.
+SiteKind = Literal["item", "collate", "host", "model", "sync", "copy", "cpu-tensors", "anomaly"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A sampled line. Where none is the user's, only the library's function is known."""
+
+    location: Location | None
+    source: str
+    call: str | None
+    kind: SiteKind
+
+
 @dataclass(frozen=True)
 class Loader:
     name: str
@@ -56,6 +73,11 @@ class Loader:
     pin_memory: bool = False
     iterable: bool = False
     length: int | None = None
+    in_order: bool = True
+    batch_bytes: int | None = None
+    batch_tensors: int | None = None
+    batches_on_cuda: bool = False
+    thread_pools: dict[str, int] = field(default_factory=dict)  # those at work inside its workers
     background: bool = False  # read on another thread than the one that steps, which does not wait for it
 
     @property
@@ -71,6 +93,7 @@ class Model:
     parameters: dict[str, int]  # by device, of the parts that ran
     cpu_parts: tuple[str, ...] = ()
     offloaded: bool = False
+    full_precision: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,14 +104,15 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Mismatch:
-    """An error raised because two sides of an operation were on different devices."""
+class DeviceError:
+    """An error raised because two sides were on different devices, or because a worker used CUDA."""
 
     scope: str
     at_s: float
     sides: tuple[Side, ...]
     location: Location | None
     source: str
+    in_worker: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,8 +126,10 @@ class Run:
     models: tuple[Model, ...] = ()
     timed_gpu: int | None = None  # the GPU whose wait CUDA events measured
     compiled: bool = False
+    sites: dict[str, Site] = field(default_factory=dict)
+    no_lines: str | None = None  # why lines were not sampled
     batches_left: tuple[str, int] | None = None  # in the pass under way, with its loader's name
-    mismatch: Mismatch | None = None
+    device_error: DeviceError | None = None
 
     @property
     def live(self) -> bool:
@@ -150,8 +176,14 @@ class Recording:
     machine: Machine
     runs: tuple[Run, ...] = ()
     points: tuple[Point, ...] = ()
-    mismatch: Mismatch | None = None  # the latest one that came before any step
+    device_error: DeviceError | None = None  # the latest one that came before any step
     notes: tuple[str, ...] = ()
+
+    @property
+    def standing_error(self) -> DeviceError | None:
+        """That error, until training has worked since."""
+        error = self.device_error
+        return error if error and not any(run.trains and run.end_s > error.at_s for run in self.runs) else None
 
     @property
     def latest(self) -> Run | None:

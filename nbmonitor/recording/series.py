@@ -2,6 +2,9 @@
 
 CPU_MAIN = "cpu_main_cores"
 CPU_WORKERS = "cpu_workers_cores"
+CPU_QUEUED = "main_queued_share"
+RAM_MAIN = "ram_main_bytes"
+RAM_WORKERS = "ram_workers_bytes"
 RAM = "ram_bytes"
 SHM = "shm_bytes"
 READS = "read_bytes_per_s"

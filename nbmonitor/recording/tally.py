@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+PHASES = ("forward", "backward", "optimizer")
+HIDDEN = "hidden"  # host time during which the GPU was still at work
+
 
 @dataclass
 class Wait:
@@ -43,6 +46,18 @@ class Mean:
 
 
 @dataclass
+class Load:
+    """The making of batches, in the training process or in workers."""
+
+    batches: int = 0
+    wall_s: float = 0.0
+    wall_squares: float = 0.0
+    cpu_s: float = 0.0
+    helper_cpu_s: float = 0.0  # on other threads meanwhile
+    queued_s: float = 0.0  # ready to run, with no core free
+
+
+@dataclass
 class LoaderTally:
     batches: int = 0
     samples: int = 0
@@ -51,6 +66,10 @@ class LoaderTally:
     wait: Wait = field(default_factory=Wait)
     start: Wait = field(default_factory=Wait)
     queue: Mean = field(default_factory=Mean)
+    step_s: float = 0.0  # from handing over a batch until the next is asked for
+    load: Load = field(default_factory=Load)
+    first_load: Load = field(default_factory=Load)  # each worker's first batch
+    lines: dict[str, float] = field(default_factory=dict)  # sampled seconds of loading, by site
 
 
 @dataclass
@@ -62,6 +81,7 @@ class Tally:
     forwards: int = 0
     loaders: dict[str, LoaderTally] = field(default_factory=dict)
     readings: dict[str, Mean] = field(default_factory=dict)
+    loop: dict[str, float] = field(default_factory=dict)  # sampled seconds outside loaders, by site, phase or HIDDEN
 
     @property
     def active_s(self) -> float:

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict
 
 from nbmonitor.diagnosis import words
+from nbmonitor.diagnosis.comparison import Comparison
 from nbmonitor.diagnosis.finding import Finding, Speedup
-from nbmonitor.diagnosis.summary import RunSummary, findings_on_show, notes_on, summary_of
-from nbmonitor.recording.records import Recording
+from nbmonitor.diagnosis.summary import RunSummary, comparison_of, findings_on_show, notes_on, summary_of
+from nbmonitor.recording.records import Recording, Run
 
 NOTHING_YET = "No training seen yet"
 PART_NAMES = {
@@ -60,6 +61,34 @@ def finding_lines(finding: Finding) -> list[str]:
     return [title, f"    {finding.evidence}", f"    {finding.fix}{expect}"]
 
 
+def before_and_after(comparison: Comparison) -> str:
+    rates = f"{words.number(comparison.rate_before)} → {words.number(comparison.rate_after)} {comparison.unit}"
+    sentence = f"Since {comparison.before}: {rates}, {comparison.gain:.1f}×."
+    if predicted := comparison.predicted:
+        expected = words.number(comparison.rate_before * predicted.expected)
+        sentence += f" Predicted for {comparison.finding}: {expected} {comparison.unit}, {gain(predicted)}."
+    return sentence
+
+
+def table(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def side_by_side(recording: Recording, before: Run, after: Run) -> str:
+    def column(run: RunSummary) -> dict[str, str]:
+        rates = {"steps/s": run.steps_per_s, "samples/s": run.samples_per_s}
+        figures = {"": run.name, "verdict": run.verdict, "duration": clock(run.duration_s)}
+        figures |= {unit: words.number(rate) for unit, rate in rates.items() if rate}
+        figures |= {name: words.percent(share) for _, name, share in time_shares(run)}
+        return figures | {f"workers of {loader.name}": str(loader.num_workers) for loader in run.loaders}
+
+    columns = [column(summary_of(recording, run)) for run in (before, after)]
+    lines = table([[name, *(each.get(name, "-") for each in columns)] for name in columns[0] | columns[1]])
+    comparison = comparison_of(recording, before, after)
+    return printable([*lines, *([before_and_after(comparison)] if comparison else [])])
+
+
 def verdict_line(run: RunSummary) -> str:
     return f"nbmonitor: {run.name}: {run.headline} [{run.verdict}]"
 
@@ -69,6 +98,8 @@ def report(run: RunSummary | None, findings: list[Finding], notes: Iterable[str]
     if run:
         shares = [f"{name} {words.percent(share)}" for _, name, share in time_shares(run)]
         lines.append("  " + ", ".join([clock(run.duration_s), *pace(run), *shares]))
+        if run.comparison:
+            lines.append(f"  {before_and_after(run.comparison)}")
     for finding in findings:
         lines += finding_lines(finding)
     return printable([*lines, *(f"  {note}" for note in notes)])

@@ -1,7 +1,7 @@
 import pytest
 
 from nbmonitor.diagnosis.summary import summarize
-from nbmonitor.recording.records import Mismatch, Side
+from nbmonitor.recording.records import DeviceError, Side
 from tests.support.recordings import judged, machine, recording, run
 
 PLACEMENT = ("accelerator-off", "cpu-only-build", "model-on-cpu", "tensors-on-cpu", "gpu-unused")
@@ -55,5 +55,5 @@ def test_a_second_gpu(second_util, found):
 
 @pytest.mark.parametrize(("start_s", "findings"), [(0.0, 1), (300.0, 0)])
 def test_a_device_error_is_forgotten_once_training_works(start_s, findings):
-    mismatch = Mismatch("cell 3", 200.0, (Side("x", "cpu"), Side("model", "cuda:0", True)), None, "")
-    assert len(summarize(recording(run(start_s=start_s), mismatch=mismatch)).findings) == findings
+    mismatch = DeviceError("cell 3", 200.0, (Side("x", "cpu"), Side("model", "cuda:0", True)), None, "")
+    assert len(summarize(recording(run(start_s=start_s), device_error=mismatch)).findings) == findings

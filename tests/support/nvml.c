@@ -66,3 +66,8 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(void *device, unsigned long long *
     *reasons = VALUE("reasons", 1);
     return RESULT("reasons");
 }
+int nvmlDeviceGetCudaComputeCapability(void *device, int *major, int *minor) {
+    *major = VALUE("capability", 6);
+    *minor = 0;
+    return RESULT("capability");
+}

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import words
+from nbmonitor.diagnosis import pipeline, words
 from nbmonitor.diagnosis.case import Case, Stall
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
 
 CODE = "slow-loader"
+GENERAL = True
 
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
@@ -21,6 +22,7 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
             _evidence(stall),
             _fix(stall),
             loader=stall.loader.name,
+            speedup=pipeline.speedup(case, stall.total_s),
         )
 
 
@@ -38,4 +40,7 @@ def _evidence(stall: Stall) -> str:
 
 
 def _fix(stall: Stall) -> str:
-    return f"Make each item of {stall.loader.dataset} cheaper to load: do once, beforehand, what never changes."
+    return (
+        f"Make each item of {stall.loader.dataset} cheaper, or let `%nbmonitor tune {stall.loader.name}` "
+        "try other settings. The gain shown is for no wait at all."
+    )

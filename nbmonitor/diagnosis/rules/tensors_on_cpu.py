@@ -1,41 +1,51 @@
-"""A tensor was left on the CPU while the other side of an operation is on the GPU."""
+"""A tensor was left on the CPU: an operation died of it, or the GPU waits for the work done there."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import words
-from nbmonitor.diagnosis.case import Case
+from nbmonitor.diagnosis import pipeline, words
+from nbmonitor.diagnosis.case import WORTH_ADVICE, Case
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
-from nbmonitor.recording.records import Mismatch, Recording, Side
+from nbmonitor.recording.records import DeviceError, Recording, Side
 
 CODE = "tensors-on-cpu"
 
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
-    if case.run.mismatch:
-        yield _died(case.run.mismatch)
+    yield from _died(case.run.device_error)
+    lines = [line for line in case.host_lines if line.site.kind == "cpu-tensors"]
+    seconds = sum(line.seconds for line in lines)
+    if verdict != "unknown" and case.run.cuda_indices and case.share(seconds) >= WORTH_ADVICE:
+        yield Finding(
+            CODE,
+            case.severity_in(verdict, seconds),
+            f"Tensor work on the CPU takes {words.percent(case.share(seconds))} of the run",
+            f"The GPU stands idle meanwhile, most of all at `{lines[0].text}`",
+            f'Move those tensors with `.to("cuda:{case.run.cuda_indices[0]}")` before that line, not after it.',
+            location=lines[0].site.location,
+            speedup=pipeline.gain_in_loop(case, seconds, doubt=0.25),
+        )
 
 
 def check_recording(recording: Recording) -> Iterator[Finding]:
-    mismatch = recording.mismatch
-    if mismatch and not any(run.trains and run.end_s > mismatch.at_s for run in recording.runs):
-        yield _died(mismatch)
+    yield from _died(recording.standing_error)
 
 
-def _died(mismatch: Mismatch) -> Finding:
-    target = next((side.device for side in mismatch.sides if side.device != "cpu"), "cuda")
-    behind = [side for side in mismatch.sides if side.device != target]
-    where = words.listing([f"{side.name} is on {side.device}" for side in mismatch.sides])
-    moves = words.listing(list(dict.fromkeys(_move(side, target) for side in behind)))
-    return Finding(
+def _died(error: DeviceError | None) -> Iterator[Finding]:
+    if error is None or error.in_worker:
+        return
+    target = next((side.device for side in error.sides if side.device != "cpu"), "cuda")
+    behind = [side for side in error.sides if side.device != target] or [Side("x", "cpu")]
+    where = words.listing([f"{side.name} is on {side.device}" for side in error.sides])
+    yield Finding(
         CODE,
         "critical",
-        f"{mismatch.scope} stopped: {where or 'its tensors are on different devices'}",
-        f"An operation needs all its tensors on one device{f': `{mismatch.source}`' if mismatch.source else '.'}",
-        f"Add {moves or _move(Side('x', 'cpu'), target)} before that line.",
-        location=mismatch.location,
+        f"{error.scope} stopped: {where or 'its tensors are on different devices'}",
+        f"An operation needs all its tensors on one device{words.at_line(error.source)}",
+        f"Add {words.listing(list(dict.fromkeys(_move(side, target) for side in behind)))} before that line.",
+        location=error.location,
     )
 
 

@@ -1,4 +1,4 @@
-"""PyTorch: loaders, steps, placement and the GPU's wait. Imported only after the user imports torch."""
+"""PyTorch: loaders, steps, lines, placement and the GPU's wait. Imported only after the user imports torch."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from nbmonitor.faults import Faults
 from nbmonitor.frameworks.imports import ImportWatch
 from nbmonitor.frameworks.patches import Patches
-from nbmonitor.frameworks.pytorch import compiling, idle, loaders, mismatch, steps
+from nbmonitor.frameworks.pytorch import compiling, errors, idle, lines, loaders, steps, workers
 from nbmonitor.frameworks.pytorch.cuda import TorchCuda
 from nbmonitor.recording.recorder import Recorder
 from nbmonitor.settings import Settings
@@ -22,32 +22,41 @@ class PyTorch:
         self._settings = settings
         self._patches = Patches()
         self.idle = idle.IdleTimer(TorchCuda(), faults)
-        self._loaders = loaders.LoaderHooks(recorder, faults, self.idle)
+        self.workers = workers.Workers(faults)
+        self._lines = lines.LineHooks(recorder, faults, self.idle)
         self._steps = steps.StepHooks(recorder, faults)
-        faults.attempt(loaders.PART, lambda: self._loaders.install(self._patches))
+        loader_hooks = loaders.LoaderHooks(recorder, faults, self.idle, self.workers)
+        faults.attempt(loaders.PART, lambda: loader_hooks.install(self._patches))
+        faults.attempt(workers.PART, lambda: self.workers.install(self._patches))
         self._steps.install()
 
         def hook_compiler() -> None:
             compiling.time_compilation(self._patches, recorder, self._steps.suspend)
 
         imports.when_imported("torch._dynamo.callback", lambda: faults.attempt(compiling.PART, hook_compiler))
-        self.begin()
 
     def begin(self) -> None:
-        self.idle.enabled = self._settings().cuda_events
+        settings = self._settings()
+        self.idle.enabled = settings.cuda_events
+        self.workers.enabled, self.workers.sample_lines = settings.worker_timing, settings.line_sampling
         self._steps.begin()
+        self._faults.attempt(lines.PART, lambda: self._lines.begin(settings.line_sampling))
 
     def end(self) -> None:
+        self._lines.end()
         self.idle.collect()
+        self.workers.collect()
         self._steps.end()
 
     def explain(self, error: BaseException) -> bool:
         meter = self._recorder.meter
-        found = meter and self._faults.attempt(mismatch.PART, lambda: mismatch.explain(error, meter.name))
+        found = meter and self._faults.attempt(errors.PART, lambda: errors.explain(error, meter.name))
         if found:
-            self._recorder.add_mismatch(found)
+            self._recorder.add_device_error(found)
         return bool(found)
 
     def undo(self) -> None:
-        self._steps.undo()
         self._patches.undo()
+        self._steps.undo()
+        self._lines.undo()
+        self.workers.undo()

@@ -81,6 +81,15 @@ class IdleTimer:
         self._faults.attempt(PART, lambda: pair.after.record(pair.stream))
         self._unread.append((pair, wait, waited_s))
 
+    def is_idle(self, device: int) -> bool | None:
+        """Whether the device has finished all its work, if that can be asked."""
+
+        def ask() -> bool | None:
+            stream = self._source.stream(device)
+            return None if stream is None else bool(stream.query())
+
+        return self._faults.attempt(PART, ask) if self.enabled else None
+
     def collect(self) -> None:
         """Reads what has finished by the end of a run. The rest is estimated like any untimed wait."""
 

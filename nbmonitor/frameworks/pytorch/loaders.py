@@ -14,6 +14,8 @@ from nbmonitor.frameworks.pytorch.compiling import uncompiled
 from nbmonitor.frameworks.pytorch.idle import IdleTimer, Pair
 from nbmonitor.frameworks.pytorch.passes import Pass
 from nbmonitor.frameworks.pytorch.roster import Roster
+from nbmonitor.frameworks.pytorch.workers import Workers
+from nbmonitor.recording import stopwatch
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.recorder import Recorder
 
@@ -26,7 +28,8 @@ Begin = Callable[..., Waiting | None]
 
 
 class LoaderHooks:
-    def __init__(self, recorder: Recorder, faults: Faults, idle: IdleTimer) -> None:
+    def __init__(self, recorder: Recorder, faults: Faults, idle: IdleTimer, workers: Workers) -> None:
+        self._workers = workers
         self._recorder = recorder
         self._clock = recorder.clock
         self._faults = faults
@@ -67,6 +70,7 @@ class LoaderHooks:
                     return original(iterator, *args, **kwargs)
                 finally:
                     if waiting:
+                        self._workers.started()
                         self._end(waiting, iterator, NO_BATCH, False)
 
             return uncompiled(timed, callees=False)
@@ -87,7 +91,14 @@ class LoaderHooks:
             found = self._roster.find(iterator._dataset, iterator._index_sampler, iterator)
         else:
             found = self._roster.find(loader.dataset, loader._index_sampler, loader)
+        earlier: Pass | None = vars(iterator).get(self._attribute)
         new = vars(iterator)[self._attribute] = Pass(meter, found, starts_workers)
+        if starts_workers:
+            new.token = self._workers.starting(meter.last_at - (meter.started_at or meter.last_at))
+        elif earlier:
+            new.token = earlier.token
+        if new.token:
+            self._workers.assign(new.token, meter, found)
         return new
 
     def _begin_start(self, meter: RunMeter, iterator: Any, loader: Any) -> Waiting:
@@ -119,7 +130,10 @@ class LoaderHooks:
                 current = self._new_pass(meter, iterator, None, False)
             if not current.starting and current.queue_due_at <= meter.last_at:
                 current.read_queue(iterator, meter.last_at)
-            return self._wait(current, thread, current.starting)
+            waiting = self._wait(current, thread, current.starting)
+            if not current.has_workers and current.loader.load_due_at <= meter.last_at:
+                current.stopwatch = stopwatch.start()
+            return waiting
         except Exception as error:  # noqa: BLE001
             meter.waits.pop(thread, None)
             self._faults.report(PART, error)
@@ -130,6 +144,7 @@ class LoaderHooks:
         meter.reach(now)
         if current.between_s is not None:
             meter.between_s = current.between_s  # the pass goes on, so any gap was inside it
+            current.tally.step_s += now - current.delivered_at - (meter.warmup_s - current.warmup_s)
         pair = None
         if meter.cuda_index is not None and thread == meter.step_thread:
             pair = self._idle.begin(meter.cuda_index, now, starting)
@@ -147,7 +162,9 @@ class LoaderHooks:
             waited_s = now - began
             if batch is not NO_BATCH:
                 current.starting = False
-                current.between_s = meter.between_s
+                current.between_s, current.warmup_s, current.delivered_at = meter.between_s, meter.warmup_s, now
+                if current.stopwatch:
+                    current.loaded(now)
                 current.delivered(iterator, batch)
             elif exhausted:
                 current.between_s = None

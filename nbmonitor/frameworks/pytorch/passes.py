@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
 
 from nbmonitor.frameworks.pytorch.roster import stock_length
+from nbmonitor.recording import stopwatch
 from nbmonitor.recording.meter import LoaderMeter, RunMeter
+from nbmonitor.recording.records import Loader
 
 QUEUE_EVERY_S = 0.005
+# The stopwatch costs tens of microseconds, so after the first batches it is used only now and then.
+FIRST_LOADS, LOAD_EVERY_S = 20, 0.2
 
 
 class Pass:
     """Kept on its iterator, so that nothing of ours holds the iterator and its workers alive."""
-
-    __slots__ = ("_depths", "_rows", "between_s", "loader", "meter", "queue_due_at", "starting", "tally")
 
     def __init__(self, meter: RunMeter, loader: LoaderMeter, starts_workers: bool) -> None:
         self.meter = meter
@@ -25,7 +30,11 @@ class Pass:
         self.tally = loader.tally
         self.starting = starts_workers
         self.between_s: float | None = None  # the run's, as of this pass's last batch
-        self.queue_due_at = 0.0 if loader.loader.num_workers else float("inf")
+        self.warmup_s = self.delivered_at = 0.0
+        self.token: int | None = None
+        self.stopwatch: stopwatch.Reading | None = None
+        self.has_workers = bool(loader.loader.num_workers)
+        self.queue_due_at = 0.0 if self.has_workers else float("inf")
         # An iterable data set's workers each end on a short batch, so those are counted one by one.
         self._rows = None if loader.loader.iterable else loader.loader.batch_size
         self._depths: deque[tuple[int, int]] = deque(maxlen=loader.loader.queue_capacity or 1)
@@ -36,11 +45,19 @@ class Pass:
         tally = self.tally
         tally.batches += 1
         tally.samples += self._rows or rows_of(batch) or 0
+        if self.loader.loader.batch_bytes is None:
+            self.loader.loader = weighed(self.loader.loader, batch)
         length = self.loader.loader.length
         if length is not None:
             left = self.loader.batches_left = length - iterator._num_yielded
             if left == 0 and self._rows and not iterator._drop_last:
                 tally.samples -= -(stock_length(iterator._index_sampler.sampler) or 0) % self._rows
+
+    def loaded(self, now: float) -> None:
+        assert self.stopwatch
+        stopwatch.stop(self.stopwatch, self.tally.load)
+        self.stopwatch = None
+        self.loader.load_due_at = now + (LOAD_EVERY_S if self.tally.load.batches >= FIRST_LOADS else 0.0)
 
     def read_queue(self, iterator: Any, now: float) -> None:
         """Notes how many batches were ready when the loop asked for one."""
@@ -71,12 +88,25 @@ def ready_batches(iterator: Any) -> int | None:
     return int(queued + held_back)
 
 
-def rows_of(batch: Any, depth: int = 3) -> int | None:
-    """The length of the first tensor or array in a batch."""
+def arrays_in(batch: Any, depth: int = 3) -> Iterator[Any]:
     if isinstance(batch, Tensor) or type(batch).__name__ == "ndarray":
-        return None if getattr(batch, "is_nested", False) else int(batch.shape[0]) if batch.ndim else 1
-    parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else ()
-    for part, _ in zip(parts if depth else (), range(4), strict=False):
-        if rows := rows_of(part, depth - 1):
-            return rows
-    return None
+        if not getattr(batch, "is_nested", False):
+            yield batch
+    elif depth and isinstance(batch, Mapping | list | tuple):
+        for part in islice(batch.values() if isinstance(batch, Mapping) else batch, 256):
+            yield from arrays_in(part, depth - 1)
+
+
+def rows_of(batch: Any) -> int | None:
+    first = next(arrays_in(batch), None)
+    return None if first is None else int(first.shape[0]) if first.ndim else 1
+
+
+def weighed(loader: Loader, batch: Any) -> Loader:
+    arrays = list(arrays_in(batch))
+    return replace(
+        loader,
+        batch_bytes=sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays),
+        batch_tensors=len(arrays),
+        batches_on_cuda=any(getattr(array, "is_cuda", False) for array in arrays),
+    )

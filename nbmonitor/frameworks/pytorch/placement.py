@@ -9,13 +9,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import DataParallel, Module
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
-from nbmonitor.frameworks.names import name_of
 from nbmonitor.recording.records import Model
+from nbmonitor.stacks.names import name_of
 
 MAX_MODELS = 8
 MAX_PARTS = 4
@@ -50,6 +51,7 @@ class _Seen:
     root: weakref.ref[Module]
     offloaded: bool = False
     called: set[int] = field(default_factory=set)
+    autocast: bool = False
 
 
 class Survey:
@@ -73,6 +75,7 @@ class Survey:
     def called(self, module: Module) -> None:
         if self._current:
             self._current.called.add(id(module))
+            self._current.autocast |= torch.is_autocast_enabled()
 
     def models(self) -> dict[int, Model]:
         found = ((key, _describe(seen)) for key, seen in list(self._models.items()))
@@ -102,6 +105,7 @@ def _describe(seen: _Seen) -> Model | None:
         name=seen.name,
         parameters=dict(parameters) or {"cpu": 0},
         cpu_parts=_outermost(on_cpu, elsewhere) if elsewhere else (),
+        full_precision=not seen.autocast and all(each.dtype == torch.float32 for each in root.parameters()),
         offloaded=seen.offloaded or "meta" in parameters or streamed,
     )
 

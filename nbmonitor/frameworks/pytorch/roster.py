@@ -10,9 +10,9 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
-from nbmonitor.frameworks.names import name_of
 from nbmonitor.recording.meter import LoaderMeter, RunMeter
 from nbmonitor.recording.records import Loader
+from nbmonitor.stacks.names import name_of
 
 MAX_LOADERS = 32
 OTHERS = "other loaders"
@@ -88,6 +88,7 @@ def _describe(name: str, dataset: Any, sampler: Any, source: Any) -> Loader:
         prefetch_factor=setting("prefetch_factor") if workers else None,
         persistent_workers=bool(setting("persistent_workers")),
         pin_memory=bool(setting("pin_memory")),
+        in_order=setting("in_order") is not False,
         iterable=iterable,
         length=None if iterable else stock_length(sampler),
     )

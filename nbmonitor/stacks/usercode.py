@@ -37,7 +37,12 @@ def is_users(filename: str) -> bool:
 
 
 def function_name(code: CodeType) -> str:
-    return str(getattr(code, "co_qualname", code.co_name)).replace(".<locals>", "")
+    return (
+        str(getattr(code, "co_qualname", code.co_name))
+        .replace(".<locals>", "")
+        .removesuffix(".<listcomp>")
+        .removesuffix(".<genexpr>")
+    )
 
 
 def locate(filename: str, line: int, function: str) -> tuple[Location, str]:

@@ -9,7 +9,7 @@ from inspect import CO_OPTIMIZED
 from types import FrameType
 from typing import Any
 
-from nbmonitor.frameworks.usercode import is_users
+from nbmonitor.stacks.usercode import is_users
 
 # What a helper's argument or a loop's variable is called. Any other name says more.
 GENERIC = frozenset({"loader", "dl", "dataloader", "data_loader", "data", "self", "module", "m", "layer"})

@@ -10,10 +10,11 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
-from nbmonitor.frameworks import usercode
-from nbmonitor.frameworks.names import variables
 from nbmonitor.frameworks.pytorch.placement import count_by_device
-from nbmonitor.recording.records import Mismatch, Side
+from nbmonitor.recording.records import DeviceError, Side
+from nbmonitor.stacks import usercode
+from nbmonitor.stacks.names import variables
+from nbmonitor.stacks.operands import operands
 
 PART = "device error reading"
 ABOUT_DEVICES = re.compile(
@@ -22,13 +23,20 @@ ABOUT_DEVICES = re.compile(
 )
 TYPES = re.compile(r"Input type \(([^)]*)\) and (?:weight|bias) type \(([^)]*)\)")
 DEVICE = re.compile(r"\b(?:cpu|meta|(?:cuda|mps|xpu|xla)(?::\d+)?)\b")
+CUDA_IN_WORKER = re.compile(r"re-initialize CUDA|CUDA error: initialization error|not compiled with CUDA")
+PLACE = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 MAX_SIDES = 6
 
 
-def explain(error: BaseException, scope: str) -> Mismatch | None:
-    if not isinstance(error, RuntimeError):
+def explain(error: BaseException, scope: str) -> DeviceError | None:
+    if not isinstance(error, RuntimeError | AssertionError):
         return None
     message = str(error)
+    if "in DataLoader worker process" in message and CUDA_IN_WORKER.search(message):
+        places = [place for place in PLACE.findall(message) if usercode.is_users(place[0])]
+        file, line, function = places[-1] if places else ("", 0, "")
+        location, source = usercode.locate(file, int(line), function) if file else (None, "")
+        return DeviceError(scope, 0.0, (), location, source, in_worker=True)
     told = _sides_in_message(message)
     if not told and not ABOUT_DEVICES.search(message):
         return None
@@ -39,12 +47,12 @@ def explain(error: BaseException, scope: str) -> Mismatch | None:
         frame, line = users[-1]
         code = frame.f_code
         location, source = usercode.locate(code.co_filename, line, usercode.function_name(code))
-        sides = _sides_on_line(frame, source)
+        sides = _sides_on_line(frame, line)
     devices = dict.fromkeys(DEVICE.findall(message))
     candidates = (sides, _sides_of_layer([frame for frame, _ in stack]), told)
     fallback = [Side("another" if n else "one tensor", device) for n, device in enumerate(devices)]
     chosen = next((found for found in candidates if len({side.device for side in found}) > 1), fallback)
-    return Mismatch(scope, 0.0, tuple(chosen[:MAX_SIDES]), location, source)
+    return DeviceError(scope, 0.0, tuple(chosen[:MAX_SIDES]), location, source)
 
 
 def _sides_in_message(message: str) -> list[Side]:
@@ -64,21 +72,8 @@ def _side(name: str, value: Any) -> Side | None:
     return None
 
 
-def _sides_on_line(frame: FrameType, source: str) -> list[Side]:
-    scope = frame.f_globals | variables(frame)
-    expression = re.sub(r"^[\w\s,]+=(?!=)", "", source)  # what is assigned to holds an older value
-    sides = []
-    for path in dict.fromkeys(re.findall(r"(?<![\w.])[A-Za-z_][\w.]*", expression)):
-        name, *attributes = path.split(".")
-        value: Any = scope.get(name)
-        for attribute in attributes:
-            if not issubclass(type(value), Module):
-                break
-            own = {**vars(value), **value._modules, **value._parameters, **value._buffers}
-            if attribute not in own:
-                break
-            name, value = f"{name}.{attribute}", own[attribute]
-        sides.append(_side(name, value))
+def _sides_on_line(frame: FrameType, line: int) -> list[Side]:
+    sides = (_side(name, value) for name, value in operands(frame, line).reads.items())
     return [side for side in sides if side]
 
 

@@ -1,0 +1,80 @@
+"""Are the verdicts, the first findings and the predicted gains right? Run: python -m benchmarks.accuracy
+
+Each workload in tests/scenarios is watched once. Then its top fix is applied, and so is any advice about
+DataLoader settings. The runs before and after are timed in turn with no monitor, and their medians compared.
+"""
+
+import argparse
+import pickle
+import statistics
+from pathlib import Path
+
+from nbmonitor.diagnosis.summary import summarize
+from nbmonitor.views.text import gain, table
+from tests.scenarios import scenarios
+from tests.scenarios.running import mistakes, recording_of, seconds_of
+
+
+def advice_in(run):
+    """The top finding, and the others that give settings."""
+    alarms = [finding for finding in run.findings if finding.severity != "info" and finding.speedup]
+    return alarms[:1] + [finding for finding in alarms[1:] if finding.settings]
+
+
+def measure(name, repeats):
+    recording = recording_of(name)
+    fixes = {each.code: each.settings or {"fixed": True} for each in advice_in(summarize(recording).runs[0])}
+    times_s = {code: [] for code in ("as written", *fixes)} if fixes else {}
+    for _ in range(repeats):
+        for code, seconds in times_s.items():
+            seconds.append(seconds_of(name, **fixes.get(code, {})))
+    return recording, {code: statistics.median(seconds) for code, seconds in times_s.items()}
+
+
+def report(results):
+    rows, wrong, gains = (
+        [["workload", "verdict", "finding", "predicted", "measured", "wrong"]],
+        {},
+        {True: [], False: []},
+    )
+    for name, (recording, times_s) in results.items():
+        run = summarize(recording).runs[0]
+        wrong[name] = mistakes(run, scenarios()[name].EXPECT)
+        tried = [finding for finding in advice_in(run) if finding.code in times_s]
+        rows += [[name, run.verdict, "", "", "", " ".join(wrong[name])]] * (not tried)
+        for place, finding in enumerate(tried):
+            measured = times_s["as written"] / times_s[finding.code]
+            gains[place == 0].append((finding.speedup, measured))
+            lead, mistaken = (["", ""], "") if place else ([name, run.verdict], " ".join(wrong[name]))
+            rows.append([*lead, finding.code, gain(finding.speedup), f"{measured:.2f}×", mistaken])
+    print("\n".join(table(rows)), end="\n\n")
+    healthy = [name for name in results if scenarios()[name].EXPECT.first is None]
+    for label, kinds, names in (
+        ("Verdict right", {"verdict"}, list(results)),
+        ("First finding and line right", {"first", "line"}, [name for name in results if name not in healthy]),
+        ("Healthy runs with no warning", {"first"}, healthy),
+    ):
+        print(f"{label}: {sum(not kinds & set(wrong[name]) for name in names)} of {len(names)}")
+    for label, pairs in (("Top fix", gains[True]), ("Other settings advised", gains[False])):
+        if pairs:
+            error = statistics.median(abs(predicted.expected / measured - 1) for predicted, measured in pairs)
+            inside = sum(predicted.low <= measured <= predicted.high for predicted, measured in pairs)
+            print(f"{label}: median error {error:.0%}, measured gain inside the range in {inside} of {len(pairs)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="workloads (default: all)")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--keep", type=Path, help="store the measurements here; if it exists, judge them again")
+    given = parser.parse_args()
+    results = pickle.loads(given.keep.read_bytes()) if given.keep and given.keep.exists() else {}
+    for name in given.names or (() if results else scenarios()):
+        results[name] = measure(name, given.repeats)
+    if given.keep:
+        given.keep.write_bytes(pickle.dumps(results))
+    report(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""Before and after: a run beside the earlier one that it may have mended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nbmonitor.diagnosis.finding import Finding, Speedup
+from nbmonitor.recording.records import Recording, Run
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: str  # the earlier run's name
+    unit: str  # "samples/s", or "steps/s" with no loader
+    rate_before: float
+    rate_after: float
+    finding: str | None  # the code of the advice that seems to have been followed
+    predicted: Speedup | None
+
+    @property
+    def gain(self) -> float:
+        return self.rate_after / self.rate_before
+
+
+def predecessor(recording: Recording, run: Run) -> Run | None:
+    """The training just before this one, if it had a loader of the same name or a model of the same size."""
+    earlier = next((each for each in reversed(recording.runs) if each.id < run.id and each.trains), None)
+    if earlier is None or not run.trains or bool(earlier.total.updates) != bool(run.total.updates):
+        return None
+    return earlier if set(earlier.loaders) & set(run.loaders) or _size(earlier) == _size(run) else None
+
+
+def _size(run: Run) -> int:
+    return sum(sum(model.parameters.values()) for model in run.models)
+
+
+def compare(before: Run, findings: list[Finding], after: Run) -> Comparison | None:
+    in_samples = before.total.samples > 0 and after.total.samples > 0
+    amounts = [run.total.samples if in_samples else run.steps for run in (before, after)]
+    if not all((*amounts, before.total.active_s, after.total.active_s)):
+        return None
+    advised = [finding for finding in findings if finding.speedup and finding.severity != "info"]
+    by_settings = (finding for finding in advised if _settings_changed(finding, before, after))
+    followed = next(by_settings, None) or next((finding for finding in advised if not finding.settings), None)
+    return Comparison(
+        before=before.name,
+        unit="samples/s" if in_samples else "steps/s",
+        rate_before=amounts[0] / before.total.active_s,
+        rate_after=amounts[1] / after.total.active_s,
+        finding=followed.code if followed else None,
+        predicted=followed.speedup if followed else None,
+    )
+
+
+def _settings_changed(finding: Finding, before: Run, after: Run) -> bool:
+    old = before.loaders.get(finding.loader or "")
+    new = after.loaders.get(finding.loader or "") or next(iter(after.loaders.values()), None)
+    return any(getattr(old, name, None) != getattr(new, name, None) for name in finding.settings or ())

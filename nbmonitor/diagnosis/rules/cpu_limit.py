@@ -1,0 +1,44 @@
+"""Loading keeps every core busy, so more workers cannot help."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbmonitor.diagnosis import pipeline, words
+from nbmonitor.diagnosis.case import Case, Stall
+from nbmonitor.diagnosis.finding import Finding
+from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline
+from nbmonitor.diagnosis.rules import row_by_row, thread_oversubscription
+from nbmonitor.diagnosis.verdict import Verdict
+
+CODE = "cpu-limit"
+GENERAL = True
+OUTRANKS = ("slow-loader",)
+FULL = 0.75
+
+
+def applies(case: Case, stall: Stall, now: Pipeline) -> bool:
+    cores_full = now.cpu_limit_s >= FULL * now.batch_s and now.load_cpu_s >= now.load_wait_s
+    other_cause = row_by_row.applies(stall, now) or thread_oversubscription.applies(stall, now)
+    return (
+        cores_full
+        and stall.data_s > stall.start_s
+        and not other_cause
+        and pipeline.best_workers(case, stall, now)[1].expected < WORTH_A_CHANGE
+    )
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    for stall, now in pipeline.starved(case, verdict):
+        if applies(case, stall, now):
+            yield Finding(
+                CODE,
+                case.severity_of(stall.total_s),
+                f"{stall.loader.name} keeps the CPU full: more workers will not help",
+                f"A batch needs {words.duration(now.load_cpu_s)} of CPU time, and this machine has "
+                f"{words.count(round(now.cores, 2), 'core')}.",
+                "Compute the examples once and cache them, or move the augmentation to the GPU (Kornia, DALI).",
+                loader=stall.loader.name,
+                speedup=pipeline.gain(case, stall, now, replace(now, load_cpu_s=0.0), doubt=0.3),
+            )

@@ -1,0 +1,36 @@
+"""Batches are copied to the GPU from pageable memory, while it stands idle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis.case import WORTH_ADVICE, Case
+from nbmonitor.diagnosis.finding import Finding
+from nbmonitor.diagnosis.verdict import Verdict
+
+CODE = "pin-memory"
+# A copy also waits for queued kernels, so it is billed no more than the bytes could take.
+SLOWEST_BYTES_PER_S = 2e9
+PINNED_SAVES = 0.6
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    unpinned = [stall for stall in case.stalls if not stall.loader.pin_memory and not stall.loader.batches_on_cuda]
+    if verdict == "unknown" or not case.run.cuda_indices or not unpinned:
+        return
+    stall = max(unpinned, key=lambda each: (each.loader.batch_bytes or 0) * each.tally.batches)
+    most_s = (stall.loader.batch_bytes or 0) * stall.tally.batches / SLOWEST_BYTES_PER_S
+    seconds = min(case.copying_s, most_s, case.unexplained_idle_s)
+    if case.share(seconds) >= WORTH_ADVICE:
+        settings: dict[str, object] = {"pin_memory": True}
+        yield Finding(
+            CODE,
+            case.severity_in(verdict, seconds),
+            f"Copying batches to the GPU takes {words.percent(case.share(seconds))} of the run",
+            f"{stall.loader.name} gives {words.size(stall.loader.batch_bytes or 0)} a batch, in pageable memory.",
+            f'Use {advice.loader_call(settings)}, and `.to("cuda", non_blocking=True)`.',
+            loader=stall.loader.name,
+            settings=settings,
+            speedup=pipeline.speedup(case, PINNED_SAVES * seconds, doubt=0.25),
+        )

@@ -1,0 +1,39 @@
+"""The GPU finishes each kernel before the host can launch the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis.case import Case
+from nbmonitor.diagnosis.finding import Finding
+from nbmonitor.diagnosis.verdict import Verdict
+
+CODE = "small-steps"
+GROWTH = 4
+# With no samples to clear the other lines, only steps this short are put down to their size.
+SHORT_STEP_S = 0.02
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    if verdict != "host-bound" or case.gpu_busy_share is None or not case.steps:
+        return
+    step_s = (case.tally.active_s - sum(stall.total_s for stall in case.stalls)) / case.steps
+    launching = case.launching_s >= case.copying_s if case.is_sampled else step_s < SHORT_STEP_S
+    seconds = case.unexplained_idle_s
+    if not launching or seconds < (case.time.host or 0.0) / 2:
+        return
+    loader = max(case.stalls, key=lambda stall: stall.tally.batches).loader if case.stalls else None
+    settings: dict[str, object] = {"batch_size": GROWTH * loader.batch_size} if loader and loader.batch_size else {}
+    larger = advice.loader_call(settings) if settings else f"batches {GROWTH} times as large"
+    yield Finding(
+        CODE,
+        case.severity_of(seconds),
+        "The steps are too small to fill the GPU",
+        f"A step takes {words.duration(step_s)}, and the GPU works for "
+        f"{words.duration((case.time.compute or 0.0) / case.steps)} of it. The rest goes to launching kernels.",
+        f"If memory and the learning rate allow, use {larger}. Otherwise try "
+        '`torch.compile(model, mode="reduce-overhead")`.',
+        settings=settings or None,
+        speedup=pipeline.gain_in_loop(case, seconds * (1 - 1 / GROWTH), doubt=0.4),
+    )

@@ -1,0 +1,42 @@
+"""Workers are started anew for every epoch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
+from nbmonitor.diagnosis.finding import Finding
+from nbmonitor.diagnosis.verdict import Verdict
+
+CODE = "worker-restart"
+OUTRANKS = ("more-workers",)
+
+
+def saved_s(case: Case, stall: Stall) -> float:
+    """Workers that stay still have to load each pass's first batch."""
+    starts = stall.tally.worker_starts
+    if stall.loader.persistent_workers or starts < 2:
+        return 0.0
+    load = stall.tally.load if stall.tally.load.batches > 0 else stall.tally.first_load
+    first_batch_s = load.wall_s / load.batches if load.batches > 0 else 0.0
+    return max(0.0, stall.start_s / starts - first_batch_s) * (starts - 1)
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    for stall in case.costly_stalls(verdict):
+        if case.share(seconds := saved_s(case, stall)) >= WORTH_ADVICE:
+            settings: dict[str, object] = {"persistent_workers": True}
+            starts = stall.tally.worker_starts
+            yield Finding(
+                CODE,
+                case.severity_of(seconds),
+                f"The workers of {stall.loader.name} start anew every epoch",
+                f"{starts} starts took {words.duration(stall.start_s / starts)} each, "
+                f"{words.percent(case.share(stall.start_s))} of the run.",
+                f"Make the loader once, with {advice.loader_call(settings)}. Persistent workers keep the data "
+                "set's old state: they do not see changes made to it between epochs.",
+                loader=stall.loader.name,
+                settings=settings,
+                speedup=pipeline.speedup(case, seconds, doubt=0.25),
+            )

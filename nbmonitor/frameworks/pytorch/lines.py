@@ -1,0 +1,127 @@
+"""Bills each sample of the training process to a loader, to the model, or to another line of the loop."""
+
+from __future__ import annotations
+
+import threading
+
+import torch
+
+from nbmonitor.faults import Faults
+from nbmonitor.frameworks.pytorch import sites
+from nbmonitor.frameworks.pytorch.compiling import uncompiled
+from nbmonitor.frameworks.pytorch.idle import IdleTimer
+from nbmonitor.recording.meter import RunMeter
+from nbmonitor.recording.recorder import Recorder
+from nbmonitor.recording.records import SiteKind
+from nbmonitor.recording.tally import HIDDEN
+from nbmonitor.stacks import sampling
+from nbmonitor.stacks.alarm import Unavailable
+from nbmonitor.stacks.look import PHASES, Look, Role
+
+PART = "line sampling"
+# A line is looked into at these samples of it: at the first, its variables may not exist yet.
+INSPECT_AT = (1, 3, 20)
+
+uncompiled(sampling.HANDLER)
+
+
+class LineHooks:
+    def __init__(self, recorder: Recorder, faults: Faults, idle: IdleTimer) -> None:
+        self._recorder = recorder
+        self._faults = faults
+        self._idle = idle
+        self._main = threading.main_thread().ident or 0
+        self._meter: RunMeter | None = None
+        self._kinds: dict[tuple[str, int], tuple[int, SiteKind]] = {}
+        # Samples since the run last moved on. They count only if it goes on, and not as a gap between passes.
+        self._pending: dict[str, float] = {}
+        self._pending_since = (0.0, 0.0)
+        self._gpu_was_idle = False
+
+    def begin(self, enabled: bool) -> None:
+        meter = self._meter = self._recorder.meter
+        self._kinds, self._pending = {}, {}
+        if meter is None:
+            return
+        try:
+            if not enabled or PART in self._faults.off:
+                raise Unavailable("it is switched off")
+            sampling.shared.join(self)
+            meter.on_start = lambda: self._faults.attempt(PART, sampling.shared.begin)
+        except Unavailable as reason:
+            meter.no_lines = str(reason)
+            self.undo()
+
+    def end(self) -> None:
+        if meter := self._meter:
+            self._settle(meter)
+            if meter.step_thread not in (0, self._main):
+                meter.no_lines = meter.no_lines or "the training runs outside the main thread"
+        self._meter = None
+        if meter and not meter.no_lines:
+            sampling.shared.rest()
+
+    def undo(self) -> None:
+        sampling.shared.leave(self)
+
+    def failed(self, error: Exception) -> None:
+        self._faults.report(PART, error)
+
+    def sampled(self, look: Look, weight_s: float) -> bool:
+        meter = self._meter
+        if meter is None or meter.started_at is None:
+            return False
+        if meter.step_thread not in (0, self._main):
+            meter.no_lines = "the training runs outside the main thread"
+            return False
+        self._settle(meter)
+        if self._recorder.meter is None or meter.compiling_since is not None or look.role is Role.OURS:
+            return True
+        if waiting := meter.waits.get(self._main):
+            loader = waiting[0]
+            if look.role is Role.LOADER and not loader.loader.num_workers:
+                sites.add_loading(meter, loader.tally.lines, look.spot, weight_s)
+        elif look.role is not Role.LOADER:
+            key = self._key(meter, look)
+            self._pending[key] = self._pending.get(key, 0.0) + weight_s
+        return True
+
+    def _settle(self, meter: RunMeter) -> None:
+        last_at, between_s = self._pending_since
+        if meter.last_at != last_at:
+            if meter.between_s <= between_s:
+                for key, seconds in self._pending.items():
+                    meter.loop[key] = meter.loop.get(key, 0.0) + seconds
+            self._pending, self._pending_since = {}, (meter.last_at, meter.between_s)
+            self._gpu_was_idle = False
+
+    def _key(self, meter: RunMeter, look: Look) -> str:
+        device = meter.cuda_index
+        on_gpu = device is not None
+        if look.role in PHASES and not (on_gpu and look.role is Role.FORWARD):
+            return look.role.value
+        if look.role is Role.STACK_TRACE and torch.is_anomaly_enabled():
+            return sites.site_id(meter, sites.ELSEWHERE, "anomaly")
+        kind = self._kind(look, on_gpu)
+        by_library = look.spot.call and not look.spot.call.startswith(("torch.", "einops."))
+        if kind in ("model", "cpu-tensors") and by_library:
+            kind = "sync" if on_gpu and kind == "model" else "host"
+        if kind == "model" or (look.role is Role.FORWARD and kind != "cpu-tensors"):
+            return Role.FORWARD.value
+        if device is not None and kind != "copy":
+            # A line that reads a result returns just as the GPU falls idle, so one such sample proves nothing.
+            idle = self._idle.is_idle(device)
+            was_idle, self._gpu_was_idle = self._gpu_was_idle, idle is True
+            if idle is False or (kind == "sync" and not was_idle):
+                return HIDDEN
+        return sites.site_id(meter, look.spot, kind)
+
+    def _kind(self, look: Look, on_gpu: bool) -> SiteKind:
+        if look.frame is None:
+            return "host"
+        place = look.spot[:2]
+        count, kind = self._kinds.get(place, (0, "host"))
+        if count + 1 in INSPECT_AT:
+            kind = sites.kind_of_line(look.frame, look.spot.line, on_gpu)
+        self._kinds[place] = (count + 1, kind)
+        return kind

@@ -1,0 +1,143 @@
+"""Runs inside a DataLoader worker: times and samples each batch, and reports through a pipe that never blocks."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections import Counter
+from dataclasses import asdict, dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from torch.utils.data._utils import fetch
+
+from nbmonitor.frameworks.patches import Function, Patches
+from nbmonitor.recording import stopwatch
+from nbmonitor.recording.tally import Load
+from nbmonitor.stacks import sampling
+from nbmonitor.stacks.alarm import Unavailable
+from nbmonitor.stacks.look import Look, Role, Spot
+
+REPORT_EVERY_S = 0.25
+ATOMIC_BYTES = 4096 if os.uname().sysname == "Linux" else 512  # a write to a pipe of this size is never split
+MAX_SPOTS = 24
+
+
+@dataclass
+class WorkerLoop:
+    """Stands in for torch's worker loop, and can be pickled for workers that are spawned."""
+
+    loop: Function
+    pipe: Connection
+    token: int
+    sample_lines: bool
+    run_age_s: float
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        reporter = Reporter(self)
+        reporter.attempt(reporter.start)
+        try:
+            return self.loop(*args, **kwargs)
+        finally:
+            reporter.attempt(reporter.finish)
+
+
+class Reporter:
+    def __init__(self, worker: WorkerLoop) -> None:
+        self._worker = worker
+        self._patches = Patches()
+        self._on = True
+        self._fetching = False
+        self._fetched = 0
+        self._reported_at = 0.0
+        self._pools_named = False
+        self._clear()
+
+    def _clear(self) -> None:
+        # A worker's first batch also pays for whatever the data set opens lazily.
+        self._loads = {"first_load": Load(), "load": Load()}
+        self._spots: Counter[Spot] = Counter()
+
+    def attempt(self, action: Function, *args: Any) -> Any:
+        try:
+            return action(*args) if self._on else None
+        except Exception as error:  # noqa: BLE001
+            self.failed(error)
+            return None
+
+    def failed(self, error: Exception) -> None:
+        self._on = False
+        with contextlib.suppress(OSError):
+            self._send({"fault": f"{type(error).__name__}: {error}"[:200]})
+
+    def start(self) -> None:
+        for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+            self._patches.wrap(fetcher, "fetch", self._timed)
+        if self._worker.sample_lines:
+            with contextlib.suppress(Unavailable):  # the training process says why
+                sampling.shared.join(self)
+                sampling.shared.begin(self._worker.run_age_s)
+
+    def finish(self) -> None:
+        sampling.shared.leave(self)
+        self._report()
+
+    def _timed(self, original: Function) -> Function:
+        def timed_fetch(fetcher: Any, indices: Any) -> Any:
+            if self._fetching:
+                return original(fetcher, indices)
+            began = self.attempt(self._begin_batch)
+            try:
+                batch = original(fetcher, indices)
+            finally:
+                self._fetching = False
+            self.attempt(self._end_batch, began)
+            return batch
+
+        return timed_fetch
+
+    def _begin_batch(self) -> stopwatch.Reading:
+        self._fetching = True
+        sampling.shared.resume()
+        return stopwatch.start()
+
+    def _end_batch(self, began: stopwatch.Reading) -> None:
+        stopwatch.stop(began, self._loads["load" if self._fetched else "first_load"])
+        self._fetched += 1
+        if self._fetched <= 2 or time.monotonic() - self._reported_at >= REPORT_EVERY_S:
+            self._report()
+
+    def sampled(self, look: Look, weight_s: float) -> bool:
+        if self._fetching and look.role is Role.LOADER:
+            self._spots[look.spot] += weight_s  # type: ignore[assignment]
+        return self._on and self._fetching
+
+    def _report(self) -> None:
+        loads, spots = self._loads, self._spots
+        self._clear()
+        self._reported_at = time.monotonic()
+        self._send({name: asdict(load) for name, load in loads.items()})
+        for spot, seconds in spots.most_common(MAX_SPOTS):
+            self._send({"spot": spot, "seconds": round(seconds, 5)})
+        steady = loads["load"]
+        if not self._pools_named and steady.helper_cpu_s > max(0.05, 0.2 * steady.cpu_s):
+            self._pools_named = True
+            self._send({"pools": _thread_pools()})
+
+    def _send(self, message: dict[str, Any]) -> None:
+        line = json.dumps([self._worker.token, message]).encode() + b"\n"
+        if len(line) <= ATOMIC_BYTES:
+            try:
+                os.write(self._worker.pipe.fileno(), line)
+            except BlockingIOError:  # nobody is reading just now
+                pass
+            except BrokenPipeError:  # the monitor has stopped
+                self._on = False
+
+
+def _thread_pools() -> dict[str, int]:
+    from threadpoolctl import threadpool_info
+
+    return {pool["internal_api"]: pool["num_threads"] for pool in threadpool_info() if pool["num_threads"] > 1}

@@ -1,0 +1,37 @@
+"""Splits the time that loading takes into computing, queueing for a core, and waiting for something else."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from nbmonitor.recording.tally import Load
+
+Reading = tuple[float, float, float, float]
+
+
+def queued_s(path: str = "/proc/thread-self/schedstat") -> float | None:
+    """How long a thread has been ready to run with no core free. None where the kernel does not say."""
+    try:
+        file = os.open(path, os.O_RDONLY)
+        try:
+            return int(os.read(file, 128).split()[1]) / 1e9
+        finally:
+            os.close(file)
+    except (OSError, ValueError, IndexError):
+        return None
+
+
+def start() -> Reading:
+    return queued_s() or 0.0, time.process_time(), time.thread_time(), time.perf_counter()
+
+
+def stop(began: Reading, load: Load) -> None:
+    wall_s = time.perf_counter() - began[3]
+    cpu_s = time.thread_time() - began[2]
+    load.helper_cpu_s += max(0.0, time.process_time() - began[1] - cpu_s)
+    load.queued_s += max(0.0, (queued_s() or 0.0) - began[0])
+    load.cpu_s += cpu_s
+    load.wall_s += wall_s
+    load.wall_squares += wall_s * wall_s
+    load.batches += 1

@@ -1,0 +1,19 @@
+"""Inference, with no optimizer."""
+
+import torch
+from torch.utils.data import DataLoader
+
+from tests.scenarios import Expect
+from tests.scenarios.parts import Digits, mlp
+
+EXPECT = Expect("compute-bound")
+
+
+def prepare(fixed, **settings):
+    model, test_loader = mlp(2400), DataLoader(Digits(12_800), batch_size=64)
+
+    @torch.no_grad()
+    def predict():
+        return torch.cat([model(images).argmax(1) for images, _ in test_loader])
+
+    return predict
