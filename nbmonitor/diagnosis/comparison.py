@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nbmonitor.diagnosis.finding import Finding, Speedup
+from nbmonitor.errors import UserError
 from nbmonitor.recording.records import Recording, Run
 
 
@@ -20,6 +21,23 @@ class Comparison:
     @property
     def gain(self) -> float:
         return self.rate_after / self.rate_before
+
+
+def choose_two(recording: Recording, words: list[str]) -> tuple[Run, Run]:
+    """The runs meant by `4 7`, `cell 4 cell 7` or two names; with no words, the last two that trained."""
+    by_name = {run.name: run for run in recording.runs}
+    if not words:
+        trained = [run for run in recording.runs if run.trains]
+        if len(trained) < 2:
+            raise UserError(f"there are not two runs to compare yet, only {len(trained)}; train again first")
+        return trained[-2], trained[-1]
+    for split in range(1, len(words)):
+        names = (" ".join(part).strip(",") for part in (words[:split], words[split:]))
+        before, after = (by_name.get(name) or by_name.get(f"cell {name.removeprefix('cell')}") for name in names)
+        if before and after:
+            return before, after
+    known = ", ".join(list(by_name)[-10:]) or "none yet"
+    raise UserError(f"{' '.join(words)!r} does not name two runs; the runs are: {known}")
 
 
 def predecessor(recording: Recording, run: Run) -> Run | None:

@@ -10,10 +10,13 @@ from nbmonitor.diagnosis.finding import Speedup
 from nbmonitor.recording import series
 
 # Measured on Linux: passing a batch from a worker costs each side a fixed time, and more for each tensor and byte.
-HAND_OVER_S, HAND_OVER_TENSOR_S, HAND_OVER_BYTES_PER_S = 0.0002, 0.0003, 2e9
+HAND_OVER_S, HAND_OVER_TENSOR_S, HAND_OVER_BYTES_PER_S = 0.0004, 0.0005, 2e9
 FORK_S = 0.025
 # Work that shares the cores with other work runs this much slower than it does alone.
-CROWDING = 1.06
+CROWDING = 1.15
+# A step on the CPU starts with cold caches after other work, and gets that time back when the work goes:
+# up to this long and this share of the step, half of it after a gap of the last figure.
+COLD_S, COLD_SHARE, COOLING_S = 0.0008, 0.1, 0.003
 # How sharply the tightest limit takes over from the others.
 SHARPNESS = 10
 MAX_WORKERS = 32
@@ -32,6 +35,7 @@ class Pipeline:
     step_cpu_s: float
     hand_over_s: float
     overlap_s: float  # of loading in the training process, how much the GPU's backlog hides
+    cold_s: float  # what a long gap adds to the next step
 
     @property
     def load_s(self) -> float:
@@ -44,7 +48,7 @@ class Pipeline:
     @property
     def batch_s(self) -> float:
         if not self.workers:
-            return self.step_s + max(0.0, self.load_s - self.overlap_s)
+            return self.step_s + max(0.0, self.load_s - self.overlap_s) + self.cold_s * _cooled(self.load_s)
         stepping_s = self.step_s + self.hand_over_s
         loading_s = (self.load_s + self.hand_over_s) / self.workers
         # A step that uses several cores stalls whenever a worker takes one of them.
@@ -59,6 +63,14 @@ class Pipeline:
 
     def stepping(self, factor: float) -> Pipeline:
         return replace(self, step_s=self.step_s * factor, step_cpu_s=self.step_cpu_s * factor)
+
+
+def _cooled(gap_s: float) -> float:
+    return gap_s / (gap_s + COOLING_S)
+
+
+def _cold_s(case: Case, step_s: float) -> float:
+    return min(step_s / 3, COLD_S + COLD_SHARE * step_s) if case.device == "CPU" else 0.0
 
 
 def pipeline_of(case: Case, stall: Stall) -> Pipeline | None:
@@ -79,6 +91,8 @@ def pipeline_of(case: Case, stall: Stall) -> Pipeline | None:
     stepping_s = max(case.stepping_s, 1e-9)
     queued_s = (case.tally.mean(series.CPU_QUEUED) or 0.0) * case.tally.active_s if loader.num_workers else 0.0
     alone = max(0.3, 1 - queued_s / stepping_s)
+    cold_s = 0.0 if loader.num_workers else _cold_s(case, step_s)
+    step_s -= cold_s * _cooled(load.wall_s * each)
     return Pipeline(
         workers=loader.num_workers,
         cores=case.machine.cores,
@@ -90,11 +104,12 @@ def pipeline_of(case: Case, stall: Stall) -> Pipeline | None:
         + HAND_OVER_TENSOR_S * (loader.batch_tensors or 0)
         + (loader.batch_bytes or 0) / HAND_OVER_BYTES_PER_S,
         overlap_s=hidden_s,
+        cold_s=cold_s,
     )
 
 
 def saved_s(stall: Stall, now: Pipeline, changed: Pipeline) -> float:
-    """Seconds of the run that the change saves. What the model cannot explain is taken to stay."""
+    """Seconds of the run that the change saves."""
     tally = stall.tally
     first_load_s = tally.worker_starts * max(0.0, now.load_s - changed.load_s)
     measured_s = tally.step_s + tally.wait.host_s
@@ -107,10 +122,12 @@ def saved_s(stall: Stall, now: Pipeline, changed: Pipeline) -> float:
         steady_s -= starts * (changed.workers - now.workers) * FORK_S + (
             0 if now.workers else tally.passes * now.load_s
         )
-    return steady_s + min(first_load_s, stall.start_s)
+    # A wait beyond the model's comes of uneven loading, and shrinks with the loading.
+    uneven_s = min(stall.data_s, max(0.0, measured_s - modelled_s)) * (1 - changed.load_s / now.load_s)
+    return steady_s + uneven_s * (now.load_s > 4 * now.hand_over_s) + min(first_load_s, stall.start_s)
 
 
-def speedup(case: Case, seconds: float, doubt: float = 0.15) -> Speedup:
+def speedup(case: Case, seconds: float, doubt: float = 0.2) -> Speedup:
     """The gain of the whole run from saving that long. `doubt` is how far off, as a share, what is left may be."""
     whole_s = max(case.tally.elapsed_s, 1e-9)
     expected = whole_s / max(whole_s - seconds, whole_s / 100)
@@ -148,12 +165,15 @@ def _most_workers(case: Case, stall: Stall, now: Pipeline) -> int:
     return int(min(limits))
 
 
-def gain_in_loop(case: Case, seconds: float, doubt: float = 0.15) -> Speedup:
+def gain_in_loop(case: Case, seconds: float, doubt: float = 0.2) -> Speedup:
     """From making the loop itself shorter, which gains only until its workers become the limit."""
+    if steps := case.steps:
+        seconds += steps * _cold_s(case, (case.time.compute or 0.0) / steps) * _cooled(seconds / steps)
     for stall in case.stalls:
         if stall.tally.step_s > case.tally.active_s / 4 and (now := pipeline_of(case, stall)) and now.workers:
             shorter = now.stepping(max(0.0, 1 - seconds / stall.tally.step_s))
-            seconds = min(seconds, max(0.0, now.batch_s - shorter.batch_s) * stall.tally.batches)
+            unused_s = (now.step_s - shorter.step_s) - (now.batch_s - shorter.batch_s)
+            seconds = max(0.0, seconds - max(0.0, unused_s) * stall.tally.batches)
     return speedup(case, seconds, doubt)
 
 

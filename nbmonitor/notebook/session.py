@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nbmonitor import tuning
+from nbmonitor.diagnosis.comparison import choose_two
 from nbmonitor.engine import Engine
 from nbmonitor.errors import UserError
 from nbmonitor.monitoring import Monitor

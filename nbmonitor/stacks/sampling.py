@@ -18,7 +18,7 @@ from nbmonitor.stacks.witness import Witness
 
 # Often at first, for a quick answer, and rarely once there are plenty of samples.
 FASTEST_S, SLOWEST_S, SAMPLES_WANTED = 0.004, 0.05, 600
-LATE_S = 0.0002
+DELIVERY_S, LATE_S = 0.00005, 0.0002
 GOLDEN_RATIO = 0.6180339887498949
 DEBUGGERS = ("bdb", "pdb", "ipdb", "IPython", "pydevd", "_pydevd", "debugpy")
 
@@ -137,10 +137,10 @@ class Sampling:
             if seen.spot[:2] != look.spot[:2] and (seen.role not in PHASES or look.role not in PHASES):
                 witness.was_of_use()
             return seen
-        if now - due_at < LATE_S or look.frame is None or look.role in PHASES:
+        key = look.spot[:2]
+        if now - due_at < (DELIVERY_S if self._scans.get(key) else LATE_S) or look.frame is None or look.role in PHASES:
             return look
         # Late, yet the witness could not run: an operator may have held the GIL.
-        key = look.spot[:2]
         if key not in self._scans:
             self._scans[key] = earlier_scan(look.frame)
         line = self._scans[key]

@@ -15,7 +15,7 @@ from types import FrameType
 
 from nbmonitor.stacks.look import Look, look_at
 
-AFTER_DUE_S = 0.0001
+AFTER_DUE_S = 0.00002
 # It leaves after this many samples of no use: most code has no such lines, and then it costs nothing.
 PATIENCE = 250
 

@@ -10,4 +10,4 @@ EXPECT = Expect("compute-bound")
 
 
 def prepare(fixed, **settings):
-    return fit(DataLoader(Remote(1600), batch_size=16, num_workers=4), mlp(2200))
+    return fit(DataLoader(Remote(2560), batch_size=32, num_workers=4), mlp(3000))

@@ -23,11 +23,12 @@ def _train(name, watched, fixed, settings):
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         training = scenario.prepare(fixed, **settings)
+        began = time.perf_counter()
         if watched:
             with nbmonitor.monitor() as monitor:
-                training()
+                while time.perf_counter() - began < 1.3:  # on a fast machine, once is too short for a verdict
+                    training()
             return monitor._engine.recording()
-        began = time.perf_counter()
         training()
         return time.perf_counter() - began
 

@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from tests.scenarios import Expect
 from tests.scenarios.parts import digits, fit, mlp
@@ -21,7 +21,8 @@ class Events(IterableDataset):
         self.fixed, self.rows = fixed, list(zip(*digits(2400), strict=True))
 
     def __iter__(self):
-        for image, label in self.rows:
+        worker = get_worker_info()
+        for image, label in self.rows[worker.id :: worker.num_workers]:
             yield image * np.float32(1 if self.fixed else weight_of(RECORD)), label
 
 

@@ -23,4 +23,4 @@ class Whitened(Digits):
 def prepare(fixed, **settings):
     cores = len(os.sched_getaffinity(0))
     settings = {"num_workers": cores, "worker_init_fn": lambda _: threadpool_limits(1 if fixed else cores)} | settings
-    return fit(DataLoader(Whitened(960), batch_size=16, **settings), mlp(700))
+    return fit(DataLoader(Whitened(1920), batch_size=16, **settings), mlp(700))

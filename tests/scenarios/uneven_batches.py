@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 from tests.scenarios import Expect
 from tests.scenarios.parts import Digits, fit, mlp
 
-EXPECT = Expect("waiting-for-data", "slow-storage", beside=("uneven-batches",))
+EXPECT = Expect("waiting-for-data", "uneven-batches", beside=("slow-storage",))
 
 
 class MostlyCached(Digits):

@@ -12,7 +12,7 @@ from nbmonitor.diagnosis.verdict import Verdict
 CODE = "anomaly-mode"
 OUTRANKS = ("more-workers",)
 # Recording stack traces is what samples see. The checks for NaN in the backward pass come on top.
-WITH_CHECKS = 1.15
+WITH_CHECKS = 1.3
 
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:

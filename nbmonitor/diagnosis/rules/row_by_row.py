@@ -44,7 +44,7 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
         if applies(stall, now):
             loader = stall.loader
             left_s = _sliced_s(stall) * stall.tally.batches
-            crowded_s = max(0.0, stall.tally.step_s - now.step_s * stall.tally.batches)
+            slowed_steps_s = max(0.0, stall.tally.step_s - now.step_s * stall.tally.batches)
             yield Finding(
                 CODE,
                 case.severity_of(stall.total_s),
@@ -54,5 +54,5 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
                 "Index whole batches, with no workers: `DataLoader(dataset, batch_size=None, "
                 f"sampler=BatchSampler(RandomSampler(dataset), {loader.batch_size}, drop_last=False))`.",
                 loader=loader.name,
-                speedup=pipeline.speedup(case, stall.total_s + crowded_s - left_s, doubt=0.25),
+                speedup=pipeline.speedup(case, stall.total_s + slowed_steps_s - left_s, doubt=0.25),
             )

@@ -12,7 +12,7 @@ from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE
 from nbmonitor.diagnosis.verdict import Verdict
 
 CODE = "uneven-batches"
-OUTRANKS = ("more-workers",)
+OUTRANKS = ("more-workers", "slow-line", "slow-storage")
 UNEVEN = 0.8  # the deviation of load times, over their mean
 DEEP_QUEUE = 8
 

@@ -166,7 +166,7 @@ class Bench:
 
 def _end_workers(iterator: Any) -> None:
     """At once: torch would wait five seconds for each worker that is in the middle of a batch."""
-    torch.utils.data._utils.signal_handling._remove_worker_pids(id(iterator))
+    torch._C._remove_worker_pids(id(iterator))
     iterator._worker_pids_set = False
     if iterator._pin_memory:  # its thread may be reading from a worker, so they end in torch's own order
         iterator._shutdown_workers()
