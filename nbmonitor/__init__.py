@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 from nbmonitor.version import __version__
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from IPython.core.interactiveshell import InteractiveShell
 
     from nbmonitor.monitoring import Monitor
+    from nbmonitor.saved import SavedRecording
     from nbmonitor.tuning import Tuning
 
-__all__ = ["__version__", "current", "monitor", "tune"]
+__all__ = ["__version__", "current", "load", "monitor", "tune"]
 
 
 def monitor(*, name: str | None = None, **settings: Any) -> Monitor:
@@ -32,6 +35,13 @@ def current() -> Monitor | None:
     from nbmonitor.monitoring import running
 
     return running[-1] if running else None
+
+
+def load(path: str | PathLike[str]) -> SavedRecording:
+    """A saved recording, or the latest in a folder. It has `summary()` and `export()`."""
+    from nbmonitor.saved import SavedRecording, open_recording
+
+    return SavedRecording(open_recording(path))
 
 
 def tune(loader: Any, *, budget_s: float = 30.0, step_s: float | None = None) -> Tuning:

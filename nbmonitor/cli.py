@@ -32,8 +32,11 @@ def _parser() -> argparse.ArgumentParser:
 
     usage = "nbmonitor run [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
     run = command("run", "run a script as python would, and give the verdict on standard error", usage)
-    run.add_argument("--html", metavar="F", help="write the snapshot, one HTML file that opens offline")
-    run.add_argument("--json", metavar="F", help="write the summary as JSON")
+    report = command("report", "show a saved recording, also one whose process was killed")
+    report.add_argument("path", metavar="PATH", nargs="?", help="a recording, or a folder (default: .nbmonitor)")
+    for each in (run, report):
+        each.add_argument("--html", metavar="F", help="write the snapshot, one HTML file that opens offline")
+        each.add_argument("--json", metavar="F", help="write the summary as JSON")
     run.add_argument("--set", metavar="NAME=VALUE", action="append", default=[], help="change a setting")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     run.add_argument("script", metavar="SCRIPT", nargs=argparse.REMAINDER, help="the script and its arguments")
@@ -55,6 +58,10 @@ def _dispatch(given: argparse.Namespace) -> int:
         from nbmonitor.commands.demo import demo
 
         return demo(given.html)
+    if given.command == "report":
+        from nbmonitor.commands.report import report
+
+        return report(given.path, given.html, given.json)
     if given.command == "doctor":
         from nbmonitor.commands.doctor import doctor
 

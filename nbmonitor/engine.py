@@ -13,6 +13,7 @@ from nbmonitor.errors import UserError
 from nbmonitor.faults import Faults
 from nbmonitor.frameworks.hooks import Hooks
 from nbmonitor.probes.machine import Probes
+from nbmonitor.recording import journal
 from nbmonitor.recording.recorder import Recorder
 from nbmonitor.recording.records import Recording, Run
 from nbmonitor.sampler import Sampler
@@ -48,17 +49,19 @@ class Engine:
         self.drawing = threading.RLock()  # so that a late live frame never overtakes the final one
         self._name = name
         self._parts: Parts | None = None
+        self.journal = journal.Journal(lambda: self.recording() if self.settings.record else None, self.faults)
 
     def is_running(self) -> bool:
         return self._parts is not None
 
     def start(self) -> None:
         hooks = Hooks(self.recorder, self.faults, lambda: self.settings)
-        probes = Probes(self.faults, hooks.cuda_uuids)
+        probes = Probes(self.faults, hooks.cuda_uuids, self.recorder.started_at)
         sampler = Sampler(self.recorder, probes.read, lambda: self.settings.interval, self._tick)
         self._parts = Parts(hooks, probes, sampler)
         self.begin_run(self._name, self.in_cell)
         self.faults.attempt(POLLING, sampler.start)
+        self.faults.attempt(journal.PART, self.journal.open)
         self.draw()
 
     def stop(self) -> None:
@@ -71,6 +74,7 @@ class Engine:
                 parts.hooks.undo()
                 parts.sampler.stop()
                 parts.probes.close()
+                self.journal.close()
             self.draw()
             self.faults.tell()
 
@@ -83,6 +87,7 @@ class Engine:
             parts.hooks.begin()
             if in_cell:
                 parts.sampler.wake()
+            self.journal.flush()
 
     def rename_run(self, name: str) -> None:
         if meter := self.recorder.meter:
@@ -111,6 +116,7 @@ class Engine:
         self.recorder.forget()
         if parts := self._parts:
             parts.hooks.begin()
+        self.journal.flush()
         self.draw()
 
     def mute(self, code: str) -> None:
@@ -131,7 +137,7 @@ class Engine:
 
     def recording(self) -> Recording:
         self._describe_machine(0.0)
-        return self.recorder.recording(tuple(self.faults.off.values()))
+        return self.recorder.recording(tuple(self.faults.off.values()), self._name if self._is_busy() else None)
 
     def settled_recording(self) -> Recording:
         """For a result that lasts: waits a little for a driver that is still starting."""
@@ -141,7 +147,7 @@ class Engine:
     def _describe_machine(self, patience_s: float) -> None:
         if parts := self._parts:
             parts.probes.gpus.wait_until_open(patience_s)
-            if machine := self.faults.attempt("describing the machine", parts.probes.machine):
+            if machine := self.faults.attempt("describing the machine", partial(parts.probes.machine, self.settings.time_limit_hours)):
                 self.recorder.machine = machine
 
     def draw(self, names: list[str] | None = None) -> None:
@@ -158,8 +164,11 @@ class Engine:
 
     def _tick(self) -> None:
         if parts := self._parts:
+            busy = self._is_busy()
             parts.hooks.collect()
-            self.faults.attempt(POLLING, parts.sampler.poll if self._is_busy() else parts.sampler.rest)
+            self.faults.attempt(POLLING, parts.sampler.poll if busy else parts.sampler.rest)
+            if busy:
+                self.journal.tick(self.recorder.clock())
             with self.drawing:
                 self.faults.attempt("live updates", lambda: self.draw(self._due_views(self._is_busy())))
 

@@ -22,6 +22,8 @@ def output_path(path: str | os.PathLike[str]) -> Path:
         raise UserError(f"cannot write {path}: there is no folder {target.parent}; create it first")
     if target.suffix.lower() in CODE_SUFFIXES:
         raise UserError(f"{path} looks like your code, so it is not overwritten; choose another name")
+    if target.suffix == ".jsonl":
+        raise UserError(f"{path} looks like a recording, so it is not overwritten; choose another name")
     if not os.access(target if os.path.exists(target) else target.parent, os.W_OK):
         raise UserError(f"cannot write {path}: permission denied; choose another place")
     return target
@@ -30,18 +32,21 @@ def output_path(path: str | os.PathLike[str]) -> Path:
 def write_text(path: str | os.PathLike[str], text: str) -> Path:
     target = output_path(path)
     content = text.encode("utf-8", "replace")
-    real = Path(os.path.realpath(target))
-    draft = real.with_name(f".nbmonitor-{os.getpid()}-{threading.get_ident()}.tmp")
     try:
         if str(target).startswith("/dev/std") or (target.exists() and not target.is_file()):
             with target.open("ab") as stream:  # a device or a pipe cannot be replaced
                 stream.write(content)
-            return target
-        try:
-            draft.write_bytes(content)
-            draft.replace(real)
-        finally:
-            draft.unlink(missing_ok=True)
+        else:
+            replace(Path(os.path.realpath(target)), content)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}; choose another place") from None
     return target
+
+
+def replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".nbmonitor-{os.getpid()}-{threading.get_ident()}.tmp")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 from pathlib import Path
 from types import TracebackType
@@ -78,6 +79,13 @@ class Monitor:
 def _disown_all() -> None:
     while running:
         running.pop()._engine.disown()
+
+
+@atexit.register
+def _close_recordings() -> None:
+    """A monitor that is still running at a normal exit did not end abruptly."""
+    for monitor in running:
+        monitor._engine.journal.close()
 
 
 if hasattr(os, "register_at_fork"):

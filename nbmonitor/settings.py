@@ -10,7 +10,7 @@ from typing import Any
 from nbmonitor.errors import UserError
 
 DEFAULT_SNAPSHOT = "nbmonitor-report.html"
-INTERVAL_RANGE_S = (0.01, 60.0)
+RANGES = {"interval": (0.01, 60, "seconds"), "time_limit_hours": (0, 10_000, "hours")}
 
 
 def _setting(default: Any, help: str) -> Any:
@@ -29,6 +29,10 @@ class Settings:
     cuda_events: bool = _setting(True, "Time the GPU's wait for data with CUDA events.")
     line_sampling: bool = _setting(True, "Find the slow lines with a timer signal (SIGURG).")
     worker_timing: bool = _setting(True, "Time each batch inside DataLoader workers.")
+    record: bool = _setting(True, "Save the recording in .nbmonitor/, or in $NBMONITOR_DIR.")
+    time_limit_hours: float | None = _setting(
+        None, "When the host ends the notebook. None: 12 on Kaggle and Colab, and never elsewhere. 0: never."
+    )
 
     def changed(self, **changes: Any) -> Settings:
         """A copy with these values, each checked."""
@@ -41,7 +45,7 @@ class Settings:
             name, _, value = (part.strip() for part in assignment.partition("="))
             name = name.removeprefix("NbMonitor.").replace("-", "_")
             try:
-                changes[name] = json.loads(value.lower())
+                changes[name] = json.loads(value.lower().replace("none", "null"))
             except ValueError:
                 changes[name] = value
         return self.changed(**changes)
@@ -51,17 +55,17 @@ def _checked(name: str, value: Any) -> Any:
     defaults = {setting.name: setting.default for setting in fields(Settings)}
     if name not in defaults:
         raise UserError(f"there is no setting {name!r}; choose from {', '.join(defaults)}")
-    if name == "interval":
-        low, high = INTERVAL_RANGE_S
+    if value is None and defaults[name] is None:
+        return None
+    if name in RANGES:
+        low, high, unit = RANGES[name]
         if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-            raise UserError(f"interval must be a number of seconds from {low:g} to {high:g}, not {value!r}")
+            raise UserError(f"{name} must be a number of {unit} from {low:g} to {high:g}, not {value!r}")
         return float(value)
     if name == "export_path":
         if not isinstance(value, str | os.PathLike) or not value:
             raise UserError(f"export_path must be a file name such as {DEFAULT_SNAPSHOT!r}, not {value!r}")
         return os.fspath(value)
-    if value is None and defaults[name] is None:
-        return None
     if not isinstance(value, int) or value not in (0, 1):
         raise UserError(f"{name} must be True or False, not {value!r}")
     return bool(value)

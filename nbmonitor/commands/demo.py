@@ -25,7 +25,7 @@ def demo(html: str) -> int:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     print(f"Training a small network on the {'GPU' if device == 'cuda' else 'CPU'} to read digits on photographs.")
     width = digits.fitting_width(device)
-    engine = Engine(Settings(), "demo")
+    engine = Engine(Settings(record=False), "demo")
     with Monitor(engine):
         for name, story, dataset in (
             ("starved", "each example decodes a whole JPEG", digits.DigitsOnPhotos()),

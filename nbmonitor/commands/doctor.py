@@ -28,7 +28,7 @@ GPU_FIELDS = {
 
 def doctor() -> int:
     """Exits with 1 only if something that should work here does not."""
-    engine = Engine(Settings(interval=0.1), "doctor")
+    engine = Engine(Settings(interval=0.1, record=False), "doctor")
     with Monitor(engine):
         engine.settled_recording()
         time.sleep(0.5)
@@ -91,7 +91,7 @@ def _training(recording: Recording) -> Iterator[Row]:
     on_cpu = [("on the CPU", "cpu", 0.0, "not-on-gpu")] * bool(has_gpu or recording.machine.service)
     for label, place, load_in_steps, expected in checks * (device == "cuda" or not on_cpu) + on_cpu:
         job = Job(place)
-        with Monitor(Engine(Settings(), label)) as monitor:
+        with Monitor(Engine(Settings(record=False), label)) as monitor:
             job.train(load_in_steps)
         runs = monitor.summary().runs
         verdict, headline = (runs[0].verdict, runs[0].headline) if runs else ("no run", "no batch was seen")

@@ -20,7 +20,7 @@ from nbmonitor.errors import UserError
 from nbmonitor.monitoring import Monitor
 from nbmonitor.settings import Settings
 from nbmonitor.stacks.usercode import is_ours
-from nbmonitor.views import text
+from nbmonitor.views import refresher, text
 
 
 def run(program: list[str], is_module: bool, settings: Settings, html: str | None, json: str | None) -> int:
@@ -38,6 +38,7 @@ def run(program: list[str], is_module: bool, settings: Settings, html: str | Non
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     sys.argv = list(program)
+    engine.views[refresher.PART] = refresher.Refresher(lambda: results.html)
     monitor.start()
     try:
         if source is None:

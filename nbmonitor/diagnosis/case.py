@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from nbmonitor.diagnosis.lines import Line, by_line
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Gpu, Loader, Machine, Run
 from nbmonitor.recording.tally import PHASES, LoaderTally, Tally
+from nbmonitor.recording.timeline import Point
 
 DATA_LIMIT = 0.15
 HOST_LIMIT = 0.30
@@ -58,6 +59,7 @@ class Case:
     run: Run
     tally: Tally
     after_cuda_training: bool = False
+    points: Sequence[Point] = ()  # of the whole run
 
     @property
     def steps(self) -> int:

@@ -10,6 +10,8 @@ from nbmonitor.diagnosis.finding import Finding
 
 def ranked(findings: Iterable[Finding], muted: Collection[str]) -> list[Finding]:
     shown = [finding for finding in findings if finding.code not in muted]
+    # A warning about the machine may come from the run and from the time after it.
+    shown = list({(each.code, each.title, each.loader, each.location): each for each in shown}.values())
 
     def worth(finding: Finding) -> float:
         if finding.speedup is None:  # nothing runs well, or for long, until these are mended

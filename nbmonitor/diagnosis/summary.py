@@ -11,8 +11,10 @@ from nbmonitor.diagnosis.case import Case, TimeSplit
 from nbmonitor.diagnosis.comparison import Comparison, compare, predecessor
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.lines import Line
+from nbmonitor.diagnosis.notes import notes_on
 from nbmonitor.diagnosis.ranking import ranked
 from nbmonitor.diagnosis.rules import accelerator_off, gpu_unused
+from nbmonitor.diagnosis.trend import between
 from nbmonitor.diagnosis.verdict import Verdict, headline, judge
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Gpu, Location, Recording, Run
@@ -65,6 +67,7 @@ class RunSummary:
     loaders: list[LoaderSummary]
     gpus: list[GpuSummary]
     findings: list[Finding]
+    gpu_lost_s: float | None
     compute_s: dict[str, float] | None
     lines: list[LineSummary]
     comparison: Comparison | None = None
@@ -74,6 +77,8 @@ class RunSummary:
 class Summary:
     findings: list[Finding]
     runs: list[RunSummary]
+    notes: list[str]
+    ended_abruptly: bool
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
@@ -81,7 +86,7 @@ class Summary:
 
 def summarize(recording: Recording, muted: Collection[str] = ()) -> Summary:
     runs = [summary_of(recording, run, muted) for run in recording.runs]
-    return Summary(general_findings(recording, muted), runs)
+    return Summary(general_findings(recording, muted), runs, notes_on(recording, []), recording.ended_abruptly)
 
 
 def summary_of(recording: Recording, run: Run, muted: Collection[str] = ()) -> RunSummary:
@@ -106,19 +111,9 @@ def findings_on_show(recording: Recording, run: RunSummary | None, muted: Collec
     return ranked(findings, muted)
 
 
-def notes_on(recording: Recording, findings: list[Finding]) -> list[str]:
-    """What is not measured, and why. That there is no GPU is said once: here, or by a finding."""
-    reason = recording.machine.no_gpu_reason
-    said = any(finding.code in (accelerator_off.CODE, gpu_unused.CODE) for finding in findings)
-    notes = [f"No GPU readings: {reason}."] if reason and not said else []
-    if recording.latest and recording.latest.no_lines:
-        notes.append(f"Line sampling cannot name slow lines here: {recording.latest.no_lines}.")
-    return [*notes, *recording.notes]
-
-
 def case_of(recording: Recording, run: Run, recent: bool = False) -> Case:
     after_cuda = any(other.id < run.id and other.trains and other.cuda_indices for other in recording.runs)
-    return Case(recording.machine, run, (recent and run.recent) or run.total, after_cuda)
+    return Case(recording.machine, run, (recent and run.recent) or run.total, after_cuda, between(recording.points, run.start_s, run.end_s))
 
 
 def general_findings(recording: Recording, muted: Collection[str]) -> list[Finding]:
@@ -151,11 +146,20 @@ def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSu
         batches_per_s=tally.batches / tally.active_s if loaders and tally.active_s else None,
         samples_per_s=tally.samples / tally.active_s if tally.samples and tally.active_s else None,
         loaders=loaders,
+        gpu_lost_s=_gpu_lost_s(case, verdict),
         compute_s=case.phases_s,
         lines=_lines(case),
         gpus=[_gpu(case, gpu) for gpu in case.machine.gpus],
         findings=ranked((finding for rule in rules.OF_RUN for finding in rule(case, verdict)), muted),
     )
+
+
+def _gpu_lost_s(case: Case, verdict: Verdict) -> float | None:
+    """Over the whole run, also while the live view judges its last seconds."""
+    if verdict == "not-on-gpu" and case.machine.gpus:
+        return case.run.total.elapsed_s
+    whole = replace(case, tally=case.run.total) if case.tally is not case.run.total else case
+    return (whole.data_share + whole.host_share) * whole.tally.active_s if case.device == "GPU" else None
 
 
 def _gpu(case: Case, gpu: Gpu) -> GpuSummary:

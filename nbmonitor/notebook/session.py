@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nbmonitor import tuning
+from nbmonitor import saved, tuning
 from nbmonitor.diagnosis.comparison import choose_two
+from nbmonitor.diagnosis.notes import abrupt_end
 from nbmonitor.engine import Engine
 from nbmonitor.errors import UserError
 from nbmonitor.monitoring import Monitor
@@ -20,7 +23,7 @@ from nbmonitor.notebook.screen import Screen
 from nbmonitor.recording.records import Run
 from nbmonitor.settings import Settings
 from nbmonitor.stacks import usercode
-from nbmonitor.views import html, text
+from nbmonitor.views import html, refresher, text
 
 PART = "following cells"
 LOADS_US = re.compile(r"^\s*%load_ext\s+nbmonitor\b", re.MULTILINE)
@@ -47,6 +50,8 @@ class Session:
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
         usercode.find_cell = partial(find_cell, shell.history_manager)
+        self.engine.faults.attempt("looking for earlier recordings", _mention_a_death)
+        self.engine.views[refresher.PART] = refresher.Refresher(self._automatic_path)
         self.monitor.start()
         if self.screen and self.engine.settings.dashboard:
             self.screen.show()
@@ -103,14 +108,17 @@ class Session:
             print(self.status(), file=sys.stderr)
         self._export(run)
 
-    def _export(self, run: Run | None) -> None:
+    def _automatic_path(self) -> str | None:
         settings = self.engine.settings
         in_batch = bool(self.screen and self.screen.outlet.is_batch)
         automatic = in_batch if settings.auto_export is None else settings.auto_export
+        return settings.export_path if automatic else None
+
+    def _export(self, run: Run | None) -> None:
         asked_for, self.export_after_cell = self.export_after_cell, None
         if asked_for:
             self._export_or_say_why(partial(self.export, asked_for))
-        if automatic and run and run.trains:
+        if self._automatic_path() and run and run.trains:
             self._export_or_say_why(self.monitor.export)
 
     def _export_or_say_why(self, export: Callable[[], object]) -> None:
@@ -125,8 +133,8 @@ class Session:
         self.engine.faults.attempt("the automatic snapshot", attempt)
 
     def export(self, path: str | Path | None) -> None:
-        saved = self.monitor.export(path)
-        data = {"text/html": html.saved_link(saved), "text/plain": text.printable([f"Saved {saved}"])}
+        written = self.monitor.export(path)
+        data = {"text/html": html.saved_link(written), "text/plain": text.printable([f"Saved {written}"])}
         self._shell.display_pub.publish(data)
 
     def show(self, as_widget: bool = False) -> None:
@@ -148,3 +156,10 @@ class Session:
         except (NameError, SyntaxError, LookupError, AttributeError) as error:
             raise UserError(f"cannot find {expression} ({error}); give the DataLoader's variable") from None
         tuning.tune(loader, budget_s)
+
+
+def _mention_a_death() -> None:
+    if found := saved.unmentioned_death():
+        path, recording = found
+        command = f"!nbmonitor report {shlex.quote(os.path.relpath(path))} --html died.html"
+        print(text.printable([f"nbmonitor: an earlier recording is here. {abrupt_end(recording)}", f"See: {command}"]))

@@ -17,7 +17,7 @@ from nbmonitor.recording.stopwatch import queued_s
 
 T = TypeVar("T")
 SHM = "/dev/shm"
-WORKER_MEMORY_BUDGET = 0.001  # of one core
+RARE_READING_BUDGET = 0.001  # of one core
 
 
 def usable_cores(cgroup: Cgroup) -> float | None:
@@ -135,7 +135,7 @@ class ProcessMemory:
         began = time.perf_counter()
         if began >= self._due_at or not self._family:
             self._workers_bytes = sum(self._family.each(lambda process: process.memory_full_info().uss))
-            self._due_at = began + (time.perf_counter() - began) / WORKER_MEMORY_BUDGET
+            self._due_at = began + (time.perf_counter() - began) / RARE_READING_BUDGET
         return {series.RAM_MAIN: self._family.own.memory_info().rss, series.RAM_WORKERS: self._workers_bytes}
 
 
@@ -145,3 +145,22 @@ def shm_limit_bytes() -> int | None:
 
 def read_shm() -> Readings:
     return {series.SHM: shutil.disk_usage(SHM).used if os.path.isdir(SHM) else None}
+
+
+class Disk:
+    """Room in the working directory. Asked rarely, since on a mounted drive that can be slow."""
+
+    def __init__(self) -> None:
+        self._readings: Readings = {}
+        self._due_at = 0.0
+
+    def __call__(self) -> Readings:
+        began = time.perf_counter()
+        if began >= self._due_at:
+            try:
+                usage = shutil.disk_usage(".")
+                self._readings = {series.DISK_USED: usage.used, series.DISK_FREE: usage.free} if usage.total else {}
+            except OSError:  # the folder has been deleted
+                self._readings = {}
+            self._due_at = began + (time.perf_counter() - began) / RARE_READING_BUDGET
+        return self._readings

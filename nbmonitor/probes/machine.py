@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import psutil
+
 from nbmonitor.faults import Faults
 from nbmonitor.probes import host, nvidia
 from nbmonitor.probes.cgroup import Cgroup
@@ -17,6 +19,7 @@ from nbmonitor.version import __version__
 
 Probe = Callable[[], Readings]
 LIBRARIES = ("torch", "numpy", "IPython", "ipykernel", "ipywidgets", "psutil")
+SERVICE_HOURS = 12
 TPU_VARIABLES = ("TPU_NAME", "TPU_ACCELERATOR_TYPE", "COLAB_TPU_ADDR", "TPU_WORKER_ID")
 
 
@@ -29,11 +32,17 @@ def service() -> str | None:
     return None
 
 
+def _clock_began_at() -> float:
+    """Kaggle and Colab count from the start of the container, which outlives a restart of the kernel."""
+    return psutil.Process(1 if service() else None).create_time()
+
+
 class Probes:
-    def __init__(self, faults: Faults, cuda_uuids: Callable[[], Sequence[str]]) -> None:
+    def __init__(self, faults: Faults, cuda_uuids: Callable[[], Sequence[str]], started_at: float) -> None:
         self._faults = faults
         self.gpus = nvidia.Nvidia(faults, cuda_uuids)
         self._probes: dict[str, Probe] = {"/dev/shm readings": host.read_shm, nvidia.PART: self.gpus}
+        self._probes["disk space readings"] = host.Disk()
         cgroup = Cgroup()
         ram = self._probes["RAM readings"] = host.Ram(cgroup)
         if (family := faults.attempt("CPU readings", host.Family)) is not None:
@@ -43,6 +52,7 @@ class Probes:
             system=f"{platform.system()} {platform.machine()}",
             service=service(),
             has_tpu=any(os.environ.get(name) for name in TPU_VARIABLES),
+            age_s=faults.attempt("the time limit", lambda: started_at - _clock_began_at()) or 0.0,
             cores=faults.attempt("CPU readings", lambda: host.usable_cores(cgroup)),
             ram_bytes=faults.attempt("RAM readings", ram.limit_bytes),
             shm_bytes=faults.attempt("/dev/shm readings", host.shm_limit_bytes),
@@ -54,14 +64,16 @@ class Probes:
             readings |= self._faults.attempt(part, probe) or {}
         return readings
 
-    def machine(self) -> Machine:
+    def machine(self, time_limit_hours: float | None = None) -> Machine:
+        if time_limit_hours is None:
+            time_limit_hours = SERVICE_HOURS if self._machine.service else 0
         versions = {"nbmonitor": __version__, "Python": platform.python_version()}
         for name in LIBRARIES:
             if version := getattr(sys.modules.get(name), "__version__", None):
                 versions[name] = str(version)
         build = sys.modules.get("torch.version")
         has_cuda = bool(getattr(build, "cuda", None) or getattr(build, "hip", None)) if build else None
-        return self.gpus.describe(replace(self._machine, versions=versions, torch_has_cuda=has_cuda))
+        return self.gpus.describe(replace(self._machine, versions=versions, torch_has_cuda=has_cuda, time_limit_s=3600 * time_limit_hours or None))
 
     def close(self) -> None:
         self.gpus.close()

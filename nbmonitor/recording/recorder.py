@@ -20,7 +20,7 @@ class Recorder:
         self.meter: RunMeter | None = None  # what hooks count into; with None they do nothing
         self.machine = Machine()
         self._origin = clock()
-        self._started_at = started_at
+        self.started_at = started_at
         self.last_id = 0
         self._open: OpenRun | None = None
         self._runs: list[Run] = []
@@ -71,12 +71,12 @@ class Recorder:
                 self.open(self.meter.name)
             self._runs, self._timeline, self._device_error = [], Timeline(), None
 
-    def recording(self, notes: tuple[str, ...] = ()) -> Recording:
+    def recording(self, notes: tuple[str, ...] = (), running: str | None = None) -> Recording:
         with self._lock:
             live = self._open.record(self.clock()) if self._open else None
             runs = (*self._runs, live) if live else tuple(self._runs)
             points = self._timeline.points()
-            return Recording(self._started_at, self.machine, runs, points, self._device_error, notes)
+            return Recording(self.started_at, self.machine, runs, points, self._device_error, notes, running)
 
     def disown(self) -> None:
         """In a forked child: count nothing, and drop a lock that the sampler may have held at the fork."""

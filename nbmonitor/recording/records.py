@@ -33,6 +33,8 @@ class Machine:
     hidden_gpus: int = 0
     no_gpu_reason: str | None = None
     gpu_unreadable: bool = False  # a driver is there but does not answer, so a GPU may be too
+    time_limit_s: float | None = None
+    age_s: float = 0.0  # how much of that limit had passed when the recording began
     torch_has_cuda: bool | None = None
     versions: dict[str, str] = field(default_factory=dict)
 
@@ -143,6 +145,14 @@ class Run:
     def end_s(self) -> float:
         return self.start_s + self.total.elapsed_s
 
+    @property
+    def pass_left_s(self) -> float | None:
+        if not (self.recent and self.batches_left and self.recent.active_s >= 1):
+            return None
+        name, left = self.batches_left
+        counts = self.recent.loaders.get(name)
+        return left * self.recent.active_s / counts.batches if counts and counts.batches else None
+
     def steps_in(self, tally: Tally) -> int:
         return tally.updates if self.total.updates else tally.forwards
 
@@ -178,6 +188,8 @@ class Recording:
     points: tuple[Point, ...] = ()
     device_error: DeviceError | None = None  # the latest one that came before any step
     notes: tuple[str, ...] = ()
+    running: str | None = None  # the cell, block or script at work
+    ended_abruptly: bool = False
 
     @property
     def standing_error(self) -> DeviceError | None:

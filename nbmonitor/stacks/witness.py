@@ -22,6 +22,7 @@ PATIENCE = 250
 
 class Witness:
     def __init__(self, due_at: Callable[[], float]) -> None:
+        self.error: Exception | None = None
         self._due_at = due_at
         self._main = threading.main_thread().ident or 0
         self._seen: tuple[float, Look] | None = None
@@ -31,6 +32,13 @@ class Witness:
         self._thread.start()
 
     def _watch(self) -> None:
+        try:
+            self._look_while_of_use()
+        except Exception as error:  # noqa: BLE001
+            self.error = error
+        self._seen = None
+
+    def _look_while_of_use(self) -> None:
         while self._patience > 0:
             due_at = self._due_at()
             wait_s = due_at - time.monotonic() + AFTER_DUE_S
@@ -41,7 +49,6 @@ class Witness:
             elif self._due_at() == due_at and not self._seen and (frame := self._main_frame()):
                 self._seen = (due_at, look_at(frame))
                 del frame
-        self._seen = None
 
     def _main_frame(self) -> FrameType | None:
         # A collection inside this call can deadlock Python 3.11: https://github.com/python/cpython/issues/106883
@@ -55,6 +62,8 @@ class Witness:
                 gc.enable()
 
     def testimony(self, due_at: float) -> Look | None:
+        if self.error:
+            raise self.error
         seen, self._seen = self._seen, None
         self._patience -= 1
         return seen[1] if seen and seen[0] == due_at else None

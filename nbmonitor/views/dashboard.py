@@ -14,6 +14,13 @@ LIBRARY_KEPT_S = 4.0
 LISTED_RUNS = 20
 
 
+def frame(id: str, shown: scene.Scene, state: str) -> tuple[str, str]:
+    """As HTML, and as text for where even that is not shown."""
+    image = sketch.image_uri(shown.figure) if shown.figure["data"] else None
+    drawn = html.render("frame", id=id, scene=shown, image=image, state=state, sent=time.time())
+    return drawn, text.report(shown.run, shown.findings[:1], shown.notes)
+
+
 class Dashboard:
     def __init__(self, outlet: Outlet, director: scene.Director, state: Callable[[], str]) -> None:
         self._outlet = outlet
@@ -53,10 +60,7 @@ class Dashboard:
             self._outlet.send(f"{self._id}-{part}", "")
 
     def _frame(self, recording: Recording, muted: Collection[str]) -> tuple[str, str]:
-        shown = self._director.scene(recording, muted)
-        image = sketch.image_uri(shown.figure) if shown.figure["data"] else None
-        frame = html.render("frame", id=self._id, scene=shown, image=image, state=self._state(), sent=time.time())
-        return frame, text.report(shown.run, shown.findings, shown.notes)
+        return frame(self._id, self._director.scene(recording, muted), self._state())
 
     def _history_key(self, recording: Recording, muted: Collection[str]) -> object:
         runs = [(run.id, run.live, run.trains) for run in recording.runs[-LISTED_RUNS - 1 :]]

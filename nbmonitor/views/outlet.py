@@ -19,18 +19,15 @@ class Outlet:
         self.follow()
 
     @property
-    def is_batch(self) -> bool:
-        """Nobody is watching: Kaggle's Save & Run All, papermill, nbclient."""
-        on_kaggle = os.environ.get("KAGGLE_KERNEL_RUN_TYPE")
-        return on_kaggle == "Batch" or not getattr(self._kernel, "_allow_stdin", True)
-
-    @property
     def is_captured(self) -> bool:
         return type(self._shell.display_pub).__name__ == "CapturingDisplayPublisher"
 
     def follow(self) -> None:
         """Notes the cell now running. nbclient drops any update sent in another cell's name."""
         self._parent = dict(self._kernel.get_parent().get("header", {}))
+        # Nobody is watching: Kaggle's Save & Run All, papermill, nbclient.
+        on_kaggle = os.environ.get("KAGGLE_KERNEL_RUN_TYPE")
+        self.is_batch = on_kaggle == "Batch" or not getattr(self._kernel, "_allow_stdin", True)
 
     def show(self, display_id: str, html: str, plain: str = "") -> None:
         """From the cell's own thread, in order with what it printed."""

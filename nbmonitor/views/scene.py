@@ -9,7 +9,8 @@ from typing import Any
 from nbmonitor.diagnosis import words
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.live import LiveJudge
-from nbmonitor.diagnosis.summary import RunSummary, findings_on_show, notes_on
+from nbmonitor.diagnosis.notes import notes_on
+from nbmonitor.diagnosis.summary import RunSummary, findings_on_show
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Recording, Run
 from nbmonitor.recording.timeline import Point
@@ -28,11 +29,8 @@ class Scene:
 
 def facts_of(run: Run, summary: RunSummary) -> list[str]:
     facts = [run.name, text.clock(run.total.elapsed_s), *text.pace(summary)]
-    if run.recent and run.batches_left and run.recent.active_s >= 1:
-        name, left = run.batches_left
-        if batches := run.recent.loaders[name].batches:
-            left_s = left * run.recent.active_s / batches
-            facts += [f"epoch ends in {text.clock(left_s)}"] * (left_s >= 3)
+    if (left_s := run.pass_left_s) and left_s >= 3:
+        facts.append(f"epoch ends in {text.clock(left_s)}")
     return facts
 
 
@@ -48,7 +46,7 @@ def compose(
         run=summary,
         facts=facts_of(run, summary) if run and summary else [],
         findings=findings,
-        notes=notes_on(recording, findings),
+        notes=[*text.lost_time(recording, summary), *notes_on(recording, findings)],
         figure=charts.figure(recording, points),
     )
 

@@ -12,7 +12,7 @@ from nbmonitor.diagnosis.summary import RunSummary, summary_of
 from nbmonitor.recording.records import Recording, Run
 from nbmonitor.views import html, scene, sketch
 
-MAX_RUNS = 500
+MAX_RUNS = 300
 
 
 def listed(recording: Recording, runs: list[Run], muted: Collection[str]) -> list[tuple[RunSummary, list[str]]]:

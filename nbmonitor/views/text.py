@@ -9,10 +9,12 @@ from dataclasses import asdict
 from nbmonitor.diagnosis import words
 from nbmonitor.diagnosis.comparison import Comparison
 from nbmonitor.diagnosis.finding import Finding, Speedup
-from nbmonitor.diagnosis.summary import RunSummary, comparison_of, findings_on_show, notes_on, summary_of
+from nbmonitor.diagnosis.notes import notes_on
+from nbmonitor.diagnosis.summary import RunSummary, comparison_of, findings_on_show, summary_of
 from nbmonitor.recording.records import Recording, Run
 
 NOTHING_YET = "No training seen yet"
+KAGGLE_WEEK_HOURS = 30
 PART_NAMES = {
     "data": "data",
     "worker_start": "worker start-up",
@@ -59,6 +61,14 @@ def finding_lines(finding: Finding) -> list[str]:
     expect = f" Expect {gain(finding.speedup)}." if finding.speedup else ""
     title = f"  [{finding.severity}: {finding.code}] {finding.title}{where}"
     return [title, f"    {finding.evidence}", f"    {finding.fix}{expect}"]
+
+
+def lost_time(recording: Recording, run: RunSummary | None) -> list[str]:
+    if not (run and run.gpu_lost_s and run.verdict not in ("compute-bound", "unknown")):
+        return []
+    lost = f"GPU time lost to waiting in this run: {words.duration(run.gpu_lost_s)}"
+    quota = f", which is {run.gpu_lost_s / 3600:.2f} hours of Kaggle's quota of about {KAGGLE_WEEK_HOURS} a week"
+    return [f"{lost}{quota * (recording.machine.service == 'Kaggle')}."]
 
 
 def before_and_after(comparison: Comparison) -> str:
@@ -109,4 +119,10 @@ def status(recording: Recording, muted: Collection[str] = ()) -> str:
     """The report on the latest run."""
     run = summary_of(recording, recording.latest, muted) if recording.latest else None
     findings = findings_on_show(recording, run, muted)
-    return report(run, findings, notes_on(recording, findings))
+    return report(run, findings, [*lost_time(recording, run), *notes_on(recording, findings)])
+
+
+def whole(recording: Recording) -> str:
+    """Every run that trained, with the latest last."""
+    earlier = [summary_of(recording, run) for run in recording.runs if run.trains and run is not recording.latest]
+    return "\n".join([*(report(run, run.findings, ()) for run in earlier), status(recording)])

@@ -3,6 +3,7 @@ from pathlib import Path
 import nbformat
 
 from tests.support.kernel import IMPORTS, LOAD, SUMMARY, execute, html_of, printed, summary_in, verdicts
+from tests.support.results import finding
 
 DEMOS = Path(__file__).parents[2] / "demo_notebooks"
 
@@ -106,3 +107,35 @@ def test_the_quickstart(tmp_path):
     cells = execute(nbformat.read(DEMOS / "quickstart.ipynb", 4))
     assert [verdict for cell in cells[2:] for verdict in verdicts(cell)] == ["waiting-for-data", "compute-bound"]
     assert (tmp_path / "nbmonitor-report.html").stat().st_size < 8e6
+
+
+def test_the_line_by_cell_then_before_and_after_then_tune():
+    dataset = "\nclass Slow(Rows):\n    def __getitem__(self, index):\n        time.sleep(pause)\n        return torch.ones(4), 0"
+    loaders = "pause = 0.04\nloaders = {'train': DataLoader(Slow(40))}"
+    logging = "%%time\nmodel = Net(0.01)\noptimizer = sgd(model)\nfor x, _ in DataLoader(Rows(40)):\n    model(x).sum().backward()\n    optimizer.step()\n    time.sleep(0.03)"
+    *_, fixed, last_two, chosen, unknown, tuned, _, summary = execute(
+        [
+            IMPORTS + dataset,
+            LOAD,
+            loaders,
+            "train(loaders['train'], Net(0.03));",
+            "pause = 0\ntrain(loaders['train'], Net(0.03));",
+            "%nbmonitor compare",
+            "%nbmonitor compare cell 4 cell 5",
+            "%nbmonitor compare 4 9",
+            "%nbmonitor tune loaders['train'] --budget 5",
+            logging,
+            SUMMARY,
+        ],
+        allow_errors=True,
+    )
+    slow, fast, timed = summary_in(summary)["runs"]
+    assert finding(slow, "slow-line")["location"]["file"] == "cell 1"
+    assert finding(slow, "slow-line")["location"]["line"] == 6
+    assert finding(timed, "slow-line")["location"] == {"file": "cell 10", "line": 7, "function": "<module>"}
+    assert fast["comparison"]["rate_after"] > 1.8 * fast["comparison"]["rate_before"]
+    assert "that of cell 4" in html_of(fixed)
+    assert printed(last_two) == printed(chosen)
+    assert "Predicted for slow-storage" in printed(chosen)
+    assert "the runs are: cell 4, cell 5" in printed(unknown, "stderr")
+    assert printed(tuned).endswith("DataLoader(..., num_workers=0)\n")

@@ -1,6 +1,7 @@
 """The real NVML bindings, against the stand-in library."""
 
 import json
+import time
 
 import pytest
 
@@ -18,7 +19,7 @@ def probes():
     made = []
 
     def start(cuda_uuids=()):
-        made.append(Probes(Faults(), lambda: cuda_uuids))
+        made.append(Probes(Faults(), lambda: cuda_uuids, time.time()))
         made[-1].gpus.wait_until_open(10)
         return made[-1]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from threading import get_ident
 from typing import Any
 
@@ -20,6 +21,7 @@ from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.recorder import Recorder
 
 PART = "DataLoader timing"
+QUEUE = "reading the queue depth"
 NO_BATCH = object()
 
 # A wait under way: its pass and thread, when it began, whether it is start-up, and its CUDA events.
@@ -129,7 +131,7 @@ class LoaderHooks:
             if current is None or current.meter is not meter:
                 current = self._new_pass(meter, iterator, None, False)
             if not current.starting and current.queue_due_at <= meter.last_at:
-                current.read_queue(iterator, meter.last_at)
+                self._faults.attempt(QUEUE, partial(current.read_queue, iterator, meter.last_at))
             waiting = self._wait(current, thread, current.starting)
             if not current.has_workers and current.loader.load_due_at <= meter.last_at:
                 current.stopwatch = stopwatch.start()

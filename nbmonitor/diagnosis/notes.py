@@ -1,0 +1,39 @@
+"""What the reader should know beside the findings: what is not measured and why, and how the recording ended."""
+
+from __future__ import annotations
+
+from nbmonitor.diagnosis import trend, words
+from nbmonitor.diagnosis.finding import Finding
+from nbmonitor.diagnosis.rules import accelerator_off, gpu_unused
+from nbmonitor.recording import series
+from nbmonitor.recording.records import Recording
+
+LAST_MOMENTS_S = 60.0
+NEARLY_FULL = 0.85
+
+
+def notes_on(recording: Recording, findings: list[Finding]) -> list[str]:
+    """That there is no GPU is said once: here, or by a finding."""
+    notes = [abrupt_end(recording)] if recording.ended_abruptly else []
+    reason = recording.machine.no_gpu_reason
+    if reason and not any(finding.code in (accelerator_off.CODE, gpu_unused.CODE) for finding in findings):
+        notes.append(f"No GPU readings: {reason}.")
+    if recording.latest and recording.latest.no_lines:
+        notes.append(f"Line sampling cannot name slow lines here: {recording.latest.no_lines}.")
+    return [*notes, *recording.notes]
+
+
+def abrupt_end(recording: Recording) -> str:
+    during = f"during {recording.running}" if recording.running else "while nothing was running"
+    note = f"The run ended abruptly, {during}."
+    points, limit = recording.points, recording.machine.ram_bytes
+    used = trend.last(points, series.RAM)
+    if used is None or not limit:
+        return note
+    since_s = max(points[0].start_s, points[-1].end_s - LAST_MOMENTS_S)
+    change = trend.rise(points, series.RAM, since_s)
+    note += (
+        f" Memory (RAM) was at {words.size(used)} of {words.size(limit)}, {'up' if change >= 0 else 'down'} "
+        f"{words.size(abs(change))} in the last {words.duration(points[-1].end_s - since_s)}."
+    )
+    return note + " It probably ran out." * (used >= NEARLY_FULL * limit)

@@ -1,0 +1,48 @@
+"""The working directory's disk is filling up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
+from nbmonitor.diagnosis.finding import Finding, Speedup
+from nbmonitor.diagnosis.lines import Line
+from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline, pipeline_of
+from nbmonitor.diagnosis.verdict import Verdict
+from nbmonitor.recording import series
+from nbmonitor.recording.records import DeviceError, Recording
+from collections.abc import Sequence
+from nbmonitor.diagnosis import trend
+from nbmonitor.recording.records import Machine
+from nbmonitor.recording.timeline import Point
+
+CODE = "disk-low"
+LITTLE_BYTES = 200 * 2**20
+# Files are written in bursts, so their rate says less about the future than that of memory does.
+REACH = 100
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    if case.run.trains:
+        yield from _found(case.machine, case.points)
+
+
+def check_recording(recording: Recording) -> Iterator[Finding]:
+    yield from _found(recording.machine, trend.after_training(recording))
+
+
+def _found(machine: Machine, points: Sequence[Point]) -> Iterator[Finding]:
+    free = trend.last(points, series.DISK_FREE)
+    if free is None:
+        return
+    fix = "Keep only the latest and the best checkpoint, or write them to another disk."
+    if growth := trend.growth(points, series.DISK_USED, free, REACH):
+        title = f"The disk will be full in about {words.duration(growth.left_s)}"
+        evidence = f"It fills by {words.size(60 * growth.per_s)} a minute, and {words.size(free)} is free."
+        yield Finding(CODE, growth.severity, title, evidence, fix)
+    elif free < LITTLE_BYTES:
+        evidence = f"Only {words.size(free)} is free in the working directory, so a checkpoint may not fit."
+        yield Finding(CODE, "warning", "The disk is nearly full", evidence, fix)

@@ -1,0 +1,37 @@
+"""GPU memory keeps growing, and will run out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
+from nbmonitor.diagnosis.finding import Finding, Speedup
+from nbmonitor.diagnosis.lines import Line
+from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline, pipeline_of
+from nbmonitor.diagnosis.verdict import Verdict
+from nbmonitor.recording import series
+from nbmonitor.recording.records import DeviceError, Recording
+from collections.abc import Sequence
+from nbmonitor.diagnosis import trend
+from nbmonitor.recording.records import Machine
+from nbmonitor.recording.timeline import Point
+
+CODE = "gpu-memory-growth"
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    for gpu in case.gpus_in_use:
+        name = series.of_gpu(gpu.slot, series.GPU_MEMORY)
+        used = trend.last(case.points, name)
+        if used and gpu.memory_bytes and (growth := trend.growth(case.points, name, gpu.memory_bytes - used)):
+            yield Finding(
+                CODE,
+                growth.severity,
+                f"The memory of cuda:{gpu.index} will run out in about {words.duration(growth.left_s)}",
+                f"It grows by {words.size(60 * growth.per_s)} a minute; {words.size(used)} of "
+                f"{words.size(gpu.memory_bytes)} is in use.",
+                "Look for losses or outputs kept with their graphs: keep `loss.item()` or `output.detach().cpu()`.",
+            )

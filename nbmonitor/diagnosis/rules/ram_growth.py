@@ -1,0 +1,58 @@
+"""Memory keeps growing, and will run out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
+from nbmonitor.diagnosis.finding import Finding, Speedup
+from nbmonitor.diagnosis.lines import Line
+from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline, pipeline_of
+from nbmonitor.diagnosis.verdict import Verdict
+from nbmonitor.recording import series
+from nbmonitor.recording.records import DeviceError, Recording
+from collections.abc import Sequence
+from nbmonitor.diagnosis import trend
+from nbmonitor.recording.records import Machine
+from nbmonitor.recording.timeline import Point
+
+CODE = "ram-growth"
+IN_MAIN = (
+    "Look for a list that keeps tensors with their graphs or batches: keep `loss.item()` or "
+    "`output.detach()`. Outside training, work in chunks."
+)
+IN_WORKERS = (
+    "Keep the data set's contents in NumPy arrays or tensors: each worker gradually copies Python lists and "
+    "dicts. Also look for a cache inside it."
+)
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    if case.run.trains:
+        yield from _found(case.machine, case.points)
+
+
+def check_recording(recording: Recording) -> Iterator[Finding]:
+    yield from _found(recording.machine, trend.after_training(recording))
+
+
+def _found(machine: Machine, points: Sequence[Point]) -> Iterator[Finding]:
+    used = trend.last(points, series.RAM)
+    if used is None or not machine.ram_bytes:
+        return
+    room = machine.ram_bytes - used
+    in_main = trend.growth(points, series.RAM_MAIN, room)
+    growth = in_main or trend.growth(points, series.RAM, room)
+    # Workers' own memory is read rarely, so it only confirms that the growth is not another program's.
+    if growth and (in_main or trend.rise(points, series.RAM_WORKERS, growth.since_s) >= trend.LEAST_BYTES):
+        yield Finding(
+            CODE,
+            growth.severity,
+            f"RAM will run out in about {words.duration(growth.left_s)}",
+            f"{'The training process grows' if in_main else 'The workers grow'} by {words.size(60 * growth.per_s)} "
+            f"a minute; {words.size(used)} of {words.size(machine.ram_bytes)} is in use.",
+            IN_MAIN if in_main else IN_WORKERS,
+        )

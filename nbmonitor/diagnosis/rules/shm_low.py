@@ -1,0 +1,46 @@
+"""Workers hand batches over through /dev/shm, and die of a bus error when it is full."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
+from nbmonitor.diagnosis.finding import Finding, Speedup
+from nbmonitor.diagnosis.lines import Line
+from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline, pipeline_of
+from nbmonitor.diagnosis.verdict import Verdict
+from nbmonitor.recording import series
+from nbmonitor.recording.records import DeviceError, Recording
+from collections.abc import Sequence
+from nbmonitor.diagnosis import trend
+from nbmonitor.recording.records import Machine
+from nbmonitor.recording.timeline import Point
+
+CODE = "shm-low"
+NEARLY_FULL = 0.8
+
+
+def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    limit, used = case.machine.shm_bytes, trend.last(case.points, series.SHM) or 0.0
+    loaders = [loader for loader in case.run.loaders.values() if loader.queue_capacity]
+    if not limit or not loaders:
+        return
+    needs = {loader.name: ((loader.queue_capacity or 0) + 1) * (loader.batch_bytes or 0) for loader in loaders}
+    name = max(needs, key=needs.__getitem__)
+    peak = max((point.values[series.SHM].high for point in case.points if series.SHM in point.values), default=0)
+    if growth := trend.growth(case.points, series.SHM, limit - used):
+        title = f"/dev/shm will be full in about {words.duration(growth.left_s)}"
+        fix = "Batches that are kept stay there: keep a `.clone()` of what you need instead."
+    elif max(peak, needs[name]) >= NEARLY_FULL * limit:
+        title = "/dev/shm is nearly full" if peak >= NEARLY_FULL * limit else f"{name} can fill /dev/shm"
+        fix = "Use fewer workers, `prefetch_factor=1` or uint8 batches, or start Docker with a larger `--shm-size`."
+    else:
+        return
+    evidence = (
+        f"Up to {words.size(peak)} of {words.size(limit)} has been in use, and a full queue of {name} takes "
+        f"{words.size(needs[name])}. When it is full, a worker dies of a bus error."
+    )
+    yield Finding(CODE, growth.severity if growth else "warning", title, evidence, fix, loader=name)

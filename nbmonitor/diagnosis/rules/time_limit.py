@@ -1,0 +1,43 @@
+"""The host will end this notebook soon."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
+from nbmonitor.diagnosis.finding import Finding, Speedup
+from nbmonitor.diagnosis.lines import Line
+from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline, pipeline_of
+from nbmonitor.diagnosis.verdict import Verdict
+from nbmonitor.recording import series
+from nbmonitor.recording.records import DeviceError, Recording
+from collections.abc import Sequence
+from nbmonitor.diagnosis import trend
+from nbmonitor.recording.records import Machine
+from nbmonitor.recording.timeline import Point
+
+CODE = "time-limit"
+NOTICE_S, NOTICE_SHARE = 3600.0, 0.25
+URGENT_S = 900.0
+
+
+def check_recording(recording: Recording) -> Iterator[Finding]:
+    machine = recording.machine
+    if machine.time_limit_s is None or not recording.points:
+        return
+    used_s = machine.age_s + recording.points[-1].end_s
+    left_s = machine.time_limit_s - used_s
+    epoch_s = recording.latest.pass_left_s if recording.latest else None
+    too_long = epoch_s is not None and epoch_s > left_s and recording.runs[-1].total.active_s >= 60
+    if left_s <= min(NOTICE_S, NOTICE_SHARE * machine.time_limit_s) or too_long:
+        epoch = f" This epoch needs {words.duration(epoch_s)} more." if epoch_s and too_long else ""
+        yield Finding(
+            CODE,
+            "critical" if left_s <= URGENT_S else "warning",
+            f"The time limit is {words.duration(left_s)} away" if left_s > 0 else "The time limit has passed",
+            f"{words.duration(used_s)} of {words.duration(machine.time_limit_s)} have been used.{epoch}",
+            "Save a checkpoint now. If the limit is another, set `NbMonitor.time_limit_hours`.",
+        )

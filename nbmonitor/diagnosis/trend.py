@@ -1,0 +1,87 @@
+"""Steady growth towards a limit, as against a warm-up, a cache that levels off or one step up."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nbmonitor.diagnosis.finding import Severity
+from nbmonitor.recording.records import Recording
+from nbmonitor.recording.timeline import Point
+
+SLICES = 6
+SHORTEST_S = 6.0
+HORIZONS_S = (float("inf"), 1800.0, 300.0, 40.0)
+# Growth is projected at most this many times as far ahead as it was watched, and no further than a day.
+REACH, FURTHEST_S = 300, 24 * 3600.0
+LEAST_BYTES = 32 * 2**20
+URGENT_S = 1800.0
+
+
+@dataclass(frozen=True)
+class Growth:
+    per_s: float
+    since_s: float
+    left_s: float
+
+    @property
+    def severity(self) -> Severity:
+        return "critical" if self.left_s < URGENT_S else "warning"
+
+
+def between(points: Sequence[Point], start_s: float, end_s: float) -> Sequence[Point]:
+    first = bisect.bisect_right(points, start_s, key=lambda point: point.end_s)
+    return points[first : bisect.bisect_left(points, end_s, key=lambda point: point.start_s)]
+
+
+def after_training(recording: Recording) -> Sequence[Point]:
+    """The readings that belong to no run."""
+    end_s = max((run.end_s for run in recording.runs if run.trains), default=0.0)
+    return between(recording.points, end_s, float("inf"))
+
+
+def last(points: Sequence[Point], name: str) -> float | None:
+    return next((point.values[name].mean for point in reversed(points) if name in point.values), None)
+
+
+def rise(points: Sequence[Point], name: str, since_s: float) -> float:
+    values = [point.values[name].mean for point in points if point.end_s >= since_s and name in point.values]
+    return values[-1] - values[0] if values else 0.0
+
+
+def growth(points: Sequence[Point], name: str, room_bytes: float, reach: float = REACH) -> Growth | None:
+    """If that series climbs steadily, and at that rate fills `room_bytes` soon enough to matter."""
+    if len(points) < SLICES:
+        return None
+    whole_s = points[-1].end_s - points[0].start_s
+    for watched_s in dict.fromkeys(min(horizon_s, whole_s) for horizon_s in HORIZONS_S):
+        since_s = points[-1].end_s - watched_s
+        least = max(LEAST_BYTES, room_bytes / reach, room_bytes * watched_s / FURTHEST_S)
+        window = between(points, since_s, float("inf"))
+        if watched_s >= SHORTEST_S and (per_s := _steady_rate(window, name, since_s, watched_s, least)):
+            return Growth(per_s, since_s, max(0.0, room_bytes) / per_s)
+    return None
+
+
+def _steady_rate(points: Sequence[Point], name: str, since_s: float, watched_s: float, least: float) -> float | None:
+    first, latest = points[0].values.get(name), points[-1].values.get(name)
+    if first and latest and latest.high - first.low < least / 4:  # nearly always, and nearly free
+        return None
+    slices: list[list[float]] = [[] for _ in range(SLICES)]
+    for point in points:
+        if name in point.values:
+            middle_s = max(0.0, (point.start_s + point.end_s) / 2 - since_s)
+            slices[min(SLICES - 1, int(SLICES * middle_s / watched_s))].append(point.values[name].mean)
+    if not all(slices):
+        return None
+    # The first slice may hold a warm-up.
+    rises = [later - earlier for earlier, later in itertools.pairwise(map(statistics.fmean, slices[1:]))]
+    usual = statistics.median(rises)
+    steady = min(rises) > 0.35 * usual and rises[-1] > 0.6 * min(rises[0], usual * 1.2)
+    slowing = all(later < 0.92 * earlier for earlier, later in itertools.pairwise(rises))
+    if usual * SLICES < least or not steady or slowing:
+        return None
+    return usual * SLICES / watched_s

@@ -1,0 +1,37 @@
+from dataclasses import replace
+
+from playwright.sync_api import expect
+
+from nbmonitor.recording.meter import LoaderMeter
+from nbmonitor.views import snapshot, text
+from tests.support.long_run import LongRun
+
+HOSTILE = "</script><img src=x onerror='window.ran=1'><a href=\"https://example.invalid\">`{{7*7}}\x1b[2J\udcff"
+
+
+def test_the_users_text_stays_text(open_offline, tmp_path):
+    job = LongRun()
+    for _ in range(2):
+        job.begin(HOSTILE)
+        meter = job.recorder.meter
+        loader = replace(meter.loaders["train_loader"].loader, name=HOSTILE, dataset=HOSTILE)
+        meter.loaders = {HOSTILE: LoaderMeter(loader)}
+        for key, site in meter.sites.items():
+            meter.sites[key] = replace(site, source=HOSTILE, call=HOSTILE, location=replace(site.location, file=HOSTILE + key))
+        job.train(30)
+    recording = job.recorder.recording()
+    page = open_offline(snapshot.write(recording, (), tmp_path / "report.html"))
+    expect(page.locator("[data-nbmonitor-verdict]").first).to_contain_text(HOSTILE[:60])
+    expect(page.locator(".legendtext", has_text="</script><img")).to_be_visible()
+    assert page.locator("img[src=x], a").count() == 0
+    assert page.evaluate("window.ran") is None
+    assert "\x1b" not in text.whole(recording)
+
+
+def test_a_narrow_window_gets_one_column_and_no_sideways_scrolling(open_offline, tmp_path):
+    job = LongRun()
+    job.train(30)
+    page = open_offline(snapshot.write(job.recorder.recording(), (), tmp_path / "report.html"))
+    page.set_viewport_size({"width": 400, "height": 900})
+    page.wait_for_function("document.querySelector('.js-plotly-plot').layout.xaxis2.domain[0] === 0")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400

@@ -1,0 +1,148 @@
+"""Each rule where it must fire, and where it must stay quiet, on recordings built by hand."""
+
+from dataclasses import replace
+
+import pytest
+
+from nbmonitor.diagnosis.advice import for_line
+from nbmonitor.recording import series
+from nbmonitor.recording.records import Loader, Location, Model, Site
+from nbmonitor.recording.tally import Load, Wait
+from tests.support.recordings import GIB, T4S, judged, machine, run
+from tests.support.results import codes, finding
+
+LOOKUP = Site(Location("cell 4", 12, "Statements.__getitem__"), "rows = df[df.id == key]", "pandas.DataFrame.__getitem__", "item")
+COPY = Site(Location("cell 7", 3, "<module>"), "x = x.to(device)", None, "copy")
+SAVE = Site(Location("cell 7", 9, "<module>"), "torch.save(model, path)", "torch.save", "host")
+ANOMALY = Site(None, "", None, "anomaly")
+SITES = {"lookup": LOOKUP, "copy": COPY, "save": SAVE, "anomaly": ANOMALY}
+TENSOR_CORES = replace(machine(), gpus=(replace(T4S[0], has_tensor_cores=True),))
+
+
+def loading(load_ms, step_ms, workers=0, wait_ms=None, cpu=1.0, line=0.0, load=(), counts=(), readings=(), **loader):
+    """A thousand batches on a GPU. `cpu` is the share of loading that computes, and `line` that of one line."""
+    wait_ms = max(0.0, load_ms / workers - step_ms) if wait_ms is None and workers else wait_ms or load_ms * (not workers)
+    counts = {"step_s": step_ms, "lines": {"lookup": 50 * line, "other": 50 * (1 - line)}, **dict(counts)}
+    counts["load"] = Load(**{"batches": 1000, "wall_s": load_ms, "wall_squares": load_ms**2 / 1000, "cpu_s": load_ms * cpu, **dict(load)})
+    seconds = wait_ms + step_ms + counts.get("start", Wait()).host_s
+    settings = {"batch_size": 32, "prefetch_factor": 2 if workers else None, "batch_bytes": 1000, "batch_tensors": 2}
+    main_cores = (step_ms + (0 if workers else load_ms * cpu)) / seconds
+    return run(
+        seconds,
+        wait_s=wait_ms,
+        idle_s=wait_ms,
+        util=100 * step_ms / seconds,
+        loader=Loader("train_loader", "Statements", workers, **settings | loader),
+        counts=counts,
+        sites=SITES,
+        readings={series.CPU_MAIN: main_cores, **dict(readings)},
+    )
+
+
+def looping(util, seconds=100.0, loader=(), **samples):
+    made = Loader("train_loader", "Images", **{"batch_size": 8, "batch_bytes": 1000, **dict(loader)})
+    return run(seconds, idle_s=0, util=util, loader=made, sites=SITES, tally={"loop": samples}, counts={"step_s": seconds})
+
+
+RESTARTS = {"worker_starts": 20, "passes": 20, "start": Wait(40)}
+CASES = {
+    "slow-line": (loading(70, 30, line=0.82), loading(70, 30, line=0.1)),
+    "slow-loader": (loading(70, 30), loading(3, 97, line=0.9)),
+    "more-workers": (loading(70, 30), loading(400, 30, workers=4)),
+    "cpu-limit": (loading(400, 30, workers=4), loading(400, 30, workers=1)),
+    "headroom": (loading(1000, 20, workers=4), loading(160, 30, workers=4)),
+    "slow-storage": (loading(70, 30, cpu=0.1), loading(400, 30, workers=4, cpu=0.4, load={"queued_s": 235})),
+    "row-by-row": (loading(5, 2, batch_size=512), loading(70, 2, batch_size=512)),
+    "worker-restart": (loading(20, 30, 2, counts=RESTARTS), loading(20, 30, 2, counts=RESTARTS | {"worker_starts": 1})),
+    "thread-oversubscription": (
+        loading(400, 30, 4, cpu=0.3, load={"helper_cpu_s": 250, "queued_s": 200}),
+        loading(400, 30, 2, cpu=1.0, load={"helper_cpu_s": 300}),
+    ),
+    "uneven-batches": (loading(40, 30, 4, wait_ms=30, load={"wall_squares": 40}), loading(400, 30, 2)),
+    "cuda-in-worker": (loading(200, 30, 2, batches_on_cuda=True), loading(200, 30, batches_on_cuda=True)),
+    "pin-memory": (
+        looping(60, copy=70, forward=30, loader={"batch_bytes": 80e6}),
+        looping(97, copy=70, forward=30, loader={"batch_bytes": 80e6}),
+    ),
+    "small-steps": (looping(12, 3.0, forward=2, backward=1), looping(12, save=85, forward=15)),
+    "anomaly-mode": (looping(40, anomaly=55, forward=45), looping(98, anomaly=55, forward=45)),
+    "mixed-precision": (
+        run(util=97, models=(Model("model", {"cuda:0": 9}, full_precision=True),)),
+        run(util=97, models=(Model("model", {"cuda:0": 9}, full_precision=False),)),
+    ),
+}
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_a_rule_fires_with_a_gain_and_stays_quiet(code):
+    fires, quiet = (judged(each, on=TENSOR_CORES) for each in CASES[code])
+    gain = finding(fires, code)["speedup"]
+    assert 1 <= gain["low"] <= gain["expected"] <= gain["high"]
+    assert gain["expected"] > 1.05
+    assert code not in codes(quiet["findings"])
+
+
+def test_the_line_comes_first_with_its_place_its_advice_and_its_gain():
+    first, *others = judged(loading(70, 30, line=0.82), on=machine(cores=2))["findings"]
+    assert first["title"] == "82% of loading: `rows = df[df.id == key]`"
+    assert first["location"] == {"file": "cell 4", "line": 12, "function": "Statements.__getitem__"}
+    assert first["fix"].startswith("Group the frame once")
+    assert first["speedup"]["expected"] == pytest.approx(100 / (100 - 0.82 * 70), abs=0.02)
+    assert codes(others)[-1] == "slow-loader"
+
+
+def advised(made, **facts):
+    return finding(judged(made, on=machine(**facts)), "more-workers")["settings"]["num_workers"]
+
+
+def test_workers_fit_the_cores_and_the_memory():
+    assert advised(loading(2400, 30), cores=2) == 2
+    assert advised(loading(300, 30, cpu=0.05), cores=2) > 8
+    assert advised(loading(60, 30), cores=64) == 3
+    assert advised(loading(2400, 30, batch_bytes=GIB), cores=64, shm_bytes=12 * GIB) == 3
+    assert advised(loading(2400, 30, batch_bytes=GIB // 4, readings={series.RAM: 25 * GIB}), cores=64) == 4
+
+
+def test_headroom_fits_gpu_memory():
+    memory = {series.of_gpu(0, series.GPU_MEMORY): 4 * GIB}
+    assert finding(judged(loading(1000, 20, 4, readings=memory)), "headroom")["title"].startswith("2 more models")
+
+
+def test_a_cause_replaces_the_line_that_it_explains_and_outranks_workers():
+    indexing = replace(loading(9, 2, batch_size=512, line=0.9), sites={"lookup": replace(LOOKUP, call=None)})
+    assert codes(judged(indexing)["findings"]) == ["row-by-row", "more-workers", "slow-loader"]
+
+
+def test_no_queue_is_spoken_of_where_there_is_none():
+    assert "queue" not in str(judged(loading(70, 30, line=0.5))["findings"])
+
+
+def test_before_after_and_what_was_predicted():
+    before, after = loading(70, 30), replace(loading(70, 30, workers=3), id=2, name="cell 8")
+    predicted = finding(judged(before), "more-workers")["speedup"]
+    assert judged(before, after)["comparison"] == {
+        "before": "cell 7",
+        "unit": "samples/s",
+        "rate_before": pytest.approx(320),
+        "rate_after": pytest.approx(32_000 / 30),
+        "finding": "more-workers",
+        "predicted": predicted,
+    }
+    assert judged(after, replace(after, id=3))["comparison"] is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "call", "advice"),
+    [
+        ("item", "row = self.df.iloc[i]", "pandas._LocationIndexer.__getitem__", "to_numpy"),
+        ("item", "x = np.load(self.path)[i]", "numpy.load", "mmap_mode"),
+        ("item", "image = Image.open(path).convert('RGB')", "PIL.Image.convert", "Decode and resize"),
+        ("item", "x = self.augment(x)", "torchvision.GaussianBlur.forward", "transform"),
+        ("collate", "return torch.tensor([x.tolist() for x in rows])", None, "torch.stack"),
+        ("host", "torch.save(model.state_dict(), path)", "torch.save", "once an epoch"),
+        ("host", "torch.cuda.empty_cache()", "torch.empty_cache", "driver"),
+        ("host", "mine()", None, "out of the loop"),
+    ],
+)
+def test_advice_fits_the_library(kind, source, call, advice):
+    assert advice in for_line(Site(None, source, call, kind))

@@ -1,0 +1,112 @@
+"""A fault in any part leaves the training untouched, and the other readings going."""
+
+import errno
+import pathlib
+
+import psutil
+import pytest
+from torch.utils.data import DataLoader, dataloader
+
+import nbmonitor
+from nbmonitor.recording import series
+from tests.support.cuda import to_cuda
+from tests.support.results import only_run
+from tests.support.training import Net, Rows, train
+
+PARTS = [
+    "probes.host.Cpu.__call__",
+    "probes.host.Reads.__call__",
+    "probes.host.ProcessMemory.__call__",
+    "probes.host.Disk.__call__",
+    "probes.host.read_shm",
+    "probes.nvidia.Nvml.__init__",
+    "probes.nvidia.Nvml.read",
+    "frameworks.pytorch.roster.Roster.find",
+    "frameworks.pytorch.passes.ready_batches",
+    "frameworks.pytorch.passes.Pass.exhausted",
+    "frameworks.pytorch.placement.Survey.enter",
+    "frameworks.pytorch.placement.trained_by",
+    "frameworks.pytorch.placement._describe",
+    "frameworks.pytorch.idle.IdleTimer._read_finished",
+    "frameworks.pytorch.lines.LineHooks._key",
+    "frameworks.pytorch.worker.Reporter._begin_batch",
+    "frameworks.pytorch.workers._take",
+    "stacks.sampling.Sampling.join",
+    "stacks.sampling.look_at",
+    "stacks.witness.look_at",
+    "recording.journal.Journal.write",
+    "views.widget.LiveWidget.is_due",
+]
+
+
+def watched_training(capsys, with_widget=False):
+    steps = []
+    with nbmonitor.monitor(interval=0.05) as monitor:
+        if with_widget:
+            monitor.widget()
+        train(DataLoader(Rows(30), num_workers=1), to_cuda(Net(0.01)), after_step=lambda: steps.append(1))
+    assert len(steps) == 30
+    points = monitor._engine.recording().points
+    assert sum(series.RAM in point.values for point in points) >= 2
+    return monitor, capsys.readouterr().err.splitlines()
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_part_that_raises(part, monkeypatch, capsys, nvml, stream):
+    monkeypatch.setattr(f"nbmonitor.{part}", lambda *_, **__: 1 / 0)
+    monitor, told = watched_training(capsys, "widget" in part)
+    assert len(told) == len(set(told)) >= 1
+    assert all("switched off after a fault" in line and "ZeroDivisionError" in line for line in told)
+    run = only_run(monitor)
+    assert 30 in (run["steps"], *(loader["batches"] for loader in run["loaders"]))
+
+
+@pytest.mark.parametrize("text", [None, "", "garbage 1 2\n"], ids=["missing", "empty", "malformed"])
+def test_proc_files_of_this_process(text, tmp_path, monkeypatch, capsys):
+    fake = tmp_path / "proc"
+    (fake / str(psutil.Process().pid)).mkdir(parents=True)
+    (fake / "meminfo").write_text(pathlib.Path("/proc/meminfo").read_text())
+    for name in ("stat", "statm", "io", "status") if text is not None else ():
+        (fake / str(psutil.Process().pid) / name).write_text(text)
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(fake))
+    monitor, told = watched_training(capsys)
+    assert any("CPU readings" in line for line in told)
+    assert only_run(monitor)["steps"] == 30
+
+
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])
+def test_a_full_or_read_only_disk(number, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError(number, "no room")
+
+    monkeypatch.setattr(pathlib.Path, "write_bytes", refuse)
+    monitor, (line,) = watched_training(capsys)
+    assert line.startswith("nbmonitor: saving the recording switched off")
+    assert only_run(monitor)["steps"] == 30
+
+
+def test_a_folder_that_really_cannot_be_made(monkeypatch, capsys):
+    monkeypatch.setenv("NBMONITOR_DIR", "/proc/recordings")
+    _, (line,) = watched_training(capsys)
+    assert "/proc/recordings" in line
+
+
+def test_a_driver_that_hangs_for_the_whole_run(nvml, capsys):
+    nvml(hang_ms=700)
+    monitor, _ = watched_training(capsys)
+    nvml(hang_ms=0)
+    assert [gpu["util_mean"] for gpu in only_run(monitor)["gpus"]] == [None, None]
+
+
+def test_a_torch_whose_queue_has_another_name_loses_only_the_queue_depth(monkeypatch, capsys):
+    original = dataloader._MultiProcessingDataLoaderIter._reset
+
+    def reset(iterator, *args, **kwargs):
+        original(iterator, *args, **kwargs)
+        iterator._data_queue = type("Renamed", (), {"get": iterator._data_queue.get})()
+
+    monkeypatch.setattr(dataloader._MultiProcessingDataLoaderIter, "_reset", reset)
+    monitor, (line,) = watched_training(capsys)
+    (loader,) = only_run(monitor)["loaders"]
+    assert "queue depth" in line
+    assert (loader["batches"], loader["queue_mean"]) == (30, None)

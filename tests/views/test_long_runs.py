@@ -1,0 +1,32 @@
+import pytest
+
+from nbmonitor.diagnosis.summary import summarize
+from nbmonitor.recording import series
+from nbmonitor.views import dashboard, snapshot
+from nbmonitor.views.scene import Director
+from tests.support.long_run import LongRun
+
+
+def test_twelve_hours_keep_their_totals_and_their_spike_in_a_small_frame():
+    job, director = LongRun(poll_s=5), Director()
+    job.train(600)
+    job.recorder.add(job.now, job.now + 0.01, {series.RAM: 29.7 * 2**30})
+    for _ in range(12):
+        job.train(3550)
+        recording = job.recorder.recording()
+        scene = director.scene(recording, ())
+        assert sum(len(part.encode()) for part in dashboard.frame("id", scene, "live")) < 30_000
+    assert len(recording.points) <= 600
+    assert max(next(trace for trace in scene.figure["data"] if trace["name"] == "RAM")["y"]) == 99
+    (run,) = summarize(recording).runs
+    assert (run.steps, run.duration_s) == (43_200_000, pytest.approx(43_200))
+
+
+def test_the_snapshot_of_very_many_runs_stays_small():
+    job = LongRun(poll_s=5)
+    for number in range(400):
+        job.begin(f"cell {number}")
+        job.train(60)
+    page = snapshot.page(job.recorder.recording())
+    assert len(page.encode()) < 8e6
+    assert "100 older runs not listed" in page
