@@ -4,6 +4,7 @@ The peers in the `step` part need `pip install traceml-ai`, which talks to its o
 """
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import multiprocessing
@@ -13,11 +14,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
+import torch
 from jupyter_client.manager import start_new_kernel
 
+import nbmonitor
+from benchmarks.steps import Job
 from nbmonitor.views import dashboard, snapshot
 from nbmonitor.views.scene import Director
 from tests.support.kernel import LOAD, execute
@@ -32,23 +37,45 @@ def spread(values, unit):
     return f"{middle:.3g} {unit} (quartiles {low:.3g} to {high:.3g})"
 
 
+@contextlib.contextmanager
+def traceml_turns(size):
+    """TraceML cannot be switched off again, so it has a process of its own, which waits for its turn."""
+    for name in ("turns", "answers"):
+        Path(name).unlink(missing_ok=True)
+        os.mkfifo(name)
+    command = [Path(sys.executable).with_name("traceml"), "run", STEPS, "--args", size]
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),
+        open("turns", "w", buffering=1) as turns,
+        open("answers") as answers,
+    ):
+        yield lambda: print(file=turns) or float(answers.readline())
+
+
 def step():
-    """Each tool's own process alternates bare and watched stretches, and compares neighbours."""
-    tools = ["bare", "nbmonitor", "torch.profiler", *["traceml"] * bool(importlib.util.find_spec("traceml_ai"))]
-    for size in ("100us", "20ms"):
-        added = {tool: [] for tool in tools}
-        for _ in range(2):
-            for tool in tools:
-                launcher = [sys.executable, str(STEPS)]
-                if tool == "traceml":
-                    launcher = [str(Path(sys.executable).with_name("traceml")), "run", str(STEPS), "--args"]
-                subprocess.run([*launcher, tool, size, "result.json"], check=True, capture_output=True)
-                result = json.loads(Path("result.json").read_text())
-                added[tool] += result["added_us"]
-                step_us = result["step_us"] if tool == "bare" else step_us  # noqa: F821
-        print(f"CPU time added to a step of {step_us:.0f} µs, on the training thread:")
-        for tool, values in added.items():
-            print(f"  {tool:<16}{spread(values, 'µs')}")
+    for size, rounds in (("100us", 100), ("20ms", 12)):
+        job = Job(size)
+
+        def under(tool, job=job):
+            with tool():
+                return job.cpu_us_a_step()
+
+        tools = {
+            "nbmonitor": partial(under, nbmonitor.monitor),
+            "torch.profiler": partial(under, torch.profiler.profile),
+        }
+        with contextlib.ExitStack() as stack:
+            if importlib.util.find_spec("traceml_ai"):
+                tools["TraceML"] = stack.enter_context(traceml_turns(size))
+            bare, added = [job.cpu_us_a_step()], {name: [] for name in tools}
+            for _ in range(rounds):
+                for name, measure in tools.items():
+                    watched = measure()
+                    bare.append(job.cpu_us_a_step())
+                    added[name].append(watched - statistics.fmean(bare[-2:]))
+        print(f"CPU time of the training thread, for the {size} step. Bare: {spread(bare, 'µs')}. Added by:")
+        for name, values in added.items():
+            print(f"  {name:<16}{spread(values, 'µs')}")
 
 
 def other_threads_s(process):
@@ -94,7 +121,9 @@ def loading():
             client.execute_interactive(
                 LOAD,
                 allow_stdin=True,
-                output_hook=lambda message, at=arrivals: "nbm-frame" in str(message["content"])[:400] and at.append(time.monotonic()),
+                output_hook=lambda message, at=arrivals: (
+                    "nbm-frame" in str(message["content"])[:400] and at.append(time.monotonic())
+                ),
             )
             first_s.append(arrivals[0] - began)
             whole_s.append(time.monotonic() - began)
@@ -109,7 +138,9 @@ def _long_run():
     for hour in range(1, 121):
         job.train(3600)
         recording = job.recorder.recording()
-        largest = max(largest, sum(len(part.encode()) for part in dashboard.frame("id", director.scene(recording, ()), "live")))
+        largest = max(
+            largest, sum(len(part.encode()) for part in dashboard.frame("id", director.scene(recording, ()), "live"))
+        )
         if hour in (12, 120):
             print(f"Memory added by {hour} simulated hours: {(process.memory_info().rss - before) / 1e6:.1f} MB")
     print(f"Largest frame: {largest / 1000:.1f} KB; snapshot: {len(snapshot.page(recording).encode()) / 1e6:.2f} MB")

@@ -147,7 +147,9 @@ class Engine:
     def _describe_machine(self, patience_s: float) -> None:
         if parts := self._parts:
             parts.probes.gpus.wait_until_open(patience_s)
-            if machine := self.faults.attempt("describing the machine", partial(parts.probes.machine, self.settings.time_limit_hours)):
+            if machine := self.faults.attempt(
+                "describing the machine", partial(parts.probes.machine, self.settings.time_limit_hours)
+            ):
                 self.recorder.machine = machine
 
     def draw(self, names: list[str] | None = None) -> None:

@@ -13,7 +13,7 @@ from nbmonitor.recording import series
 HAND_OVER_S, HAND_OVER_TENSOR_S, HAND_OVER_BYTES_PER_S = 0.0004, 0.0005, 2e9
 FORK_S = 0.025
 # Work that shares the cores with other work runs this much slower than it does alone.
-CROWDING = 1.15
+CROWDING = 1.25
 # A step on the CPU starts with cold caches after other work, and gets that time back when the work goes:
 # up to this long and this share of the step, half of it after a gap of the last figure.
 COLD_S, COLD_SHARE, COOLING_S = 0.0008, 0.1, 0.003
@@ -43,13 +43,13 @@ class Pipeline:
 
     @property
     def cpu_limit_s(self) -> float:
-        return CROWDING * (self.load_cpu_s + self.step_cpu_s + 2 * self.hand_over_s) / self.cores
+        return CROWDING * (self.load_cpu_s + self.step_cpu_s + self.cold_s + 2 * self.hand_over_s) / self.cores
 
     @property
     def batch_s(self) -> float:
         if not self.workers:
             return self.step_s + max(0.0, self.load_s - self.overlap_s) + self.cold_s * _cooled(self.load_s)
-        stepping_s = self.step_s + self.hand_over_s
+        stepping_s = self.step_s + self.cold_s + self.hand_over_s
         loading_s = (self.load_s + self.hand_over_s) / self.workers
         # A step that uses several cores stalls whenever a worker takes one of them.
         threads = self.step_cpu_s / self.step_s if self.step_s else 0.0

@@ -13,7 +13,6 @@ from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.lines import Line
 from nbmonitor.diagnosis.notes import notes_on
 from nbmonitor.diagnosis.ranking import ranked
-from nbmonitor.diagnosis.rules import accelerator_off, gpu_unused
 from nbmonitor.diagnosis.trend import between
 from nbmonitor.diagnosis.verdict import Verdict, headline, judge
 from nbmonitor.recording import series
@@ -113,7 +112,13 @@ def findings_on_show(recording: Recording, run: RunSummary | None, muted: Collec
 
 def case_of(recording: Recording, run: Run, recent: bool = False) -> Case:
     after_cuda = any(other.id < run.id and other.trains and other.cuda_indices for other in recording.runs)
-    return Case(recording.machine, run, (recent and run.recent) or run.total, after_cuda, between(recording.points, run.start_s, run.end_s))
+    return Case(
+        recording.machine,
+        run,
+        (recent and run.recent) or run.total,
+        after_cuda,
+        between(recording.points, run.start_s, run.end_s),
+    )
 
 
 def general_findings(recording: Recording, muted: Collection[str]) -> list[Finding]:

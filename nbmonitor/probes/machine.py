@@ -73,7 +73,11 @@ class Probes:
                 versions[name] = str(version)
         build = sys.modules.get("torch.version")
         has_cuda = bool(getattr(build, "cuda", None) or getattr(build, "hip", None)) if build else None
-        return self.gpus.describe(replace(self._machine, versions=versions, torch_has_cuda=has_cuda, time_limit_s=3600 * time_limit_hours or None))
+        return self.gpus.describe(
+            replace(
+                self._machine, versions=versions, torch_has_cuda=has_cuda, time_limit_s=3600 * time_limit_hours or None
+            )
+        )
 
     def close(self) -> None:
         self.gpus.close()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from nbmonitor.stacks import usercode
 
 ITEM_FUNCTIONS = ("__getitem__", "__getitems__", "__iter__", "__next__")
+OUR_WRAPPERS = ("timed_fetch", "__next__")  # what runs under these is not ours
 TRANSFORM_FUNCTIONS = ("__call__", "forward", "transform", "_transform", "apply")
 
 
@@ -92,7 +93,7 @@ def look_at(innermost: FrameType) -> Look:
         if role is Role.LOADER:
             doing = role
             break
-        if role is Role.OURS and (frame is innermost or name == "_on_signal"):
+        if role is Role.OURS and (frame is innermost or name == "_on_signal" or not (user or name in OUR_WRAPPERS)):
             return Look(Spot("", 0, "", None, False), role, None)
         in_item = in_item or name in ITEM_FUNCTIONS
         if role is Role.USER:

@@ -17,7 +17,9 @@ def test_the_users_text_stays_text(open_offline, tmp_path):
         loader = replace(meter.loaders["train_loader"].loader, name=HOSTILE, dataset=HOSTILE)
         meter.loaders = {HOSTILE: LoaderMeter(loader)}
         for key, site in meter.sites.items():
-            meter.sites[key] = replace(site, source=HOSTILE, call=HOSTILE, location=replace(site.location, file=HOSTILE + key))
+            meter.sites[key] = replace(
+                site, source=HOSTILE, call=HOSTILE, location=replace(site.location, file=HOSTILE + key)
+            )
         job.train(30)
     recording = job.recorder.recording()
     page = open_offline(snapshot.write(recording, (), tmp_path / "report.html"))

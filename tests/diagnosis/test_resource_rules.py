@@ -19,7 +19,9 @@ GPU_MEMORY = series.of_gpu(0, series.GPU_MEMORY)
 def points(seconds, **curves):
     timeline, noise = Timeline(), random.Random(0)
     for now in range(seconds):
-        timeline.add(Point.of(now, now + 1, {name: curve(now) + noise.gauss(0, 5 * MIB) for name, curve in curves.items()}))
+        timeline.add(
+            Point.of(now, now + 1, {name: curve(now) + noise.gauss(0, 5 * MIB) for name, curve in curves.items()})
+        )
     return timeline.points()
 
 

@@ -11,7 +11,9 @@ from nbmonitor.recording.tally import Load, Wait
 from tests.support.recordings import GIB, T4S, judged, machine, run
 from tests.support.results import codes, finding
 
-LOOKUP = Site(Location("cell 4", 12, "Statements.__getitem__"), "rows = df[df.id == key]", "pandas.DataFrame.__getitem__", "item")
+LOOKUP = Site(
+    Location("cell 4", 12, "Statements.__getitem__"), "rows = df[df.id == key]", "pandas.DataFrame.__getitem__", "item"
+)
 COPY = Site(Location("cell 7", 3, "<module>"), "x = x.to(device)", None, "copy")
 SAVE = Site(Location("cell 7", 9, "<module>"), "torch.save(model, path)", "torch.save", "host")
 ANOMALY = Site(None, "", None, "anomaly")
@@ -21,9 +23,13 @@ TENSOR_CORES = replace(machine(), gpus=(replace(T4S[0], has_tensor_cores=True),)
 
 def loading(load_ms, step_ms, workers=0, wait_ms=None, cpu=1.0, line=0.0, load=(), counts=(), readings=(), **loader):
     """A thousand batches on a GPU. `cpu` is the share of loading that computes, and `line` that of one line."""
-    wait_ms = max(0.0, load_ms / workers - step_ms) if wait_ms is None and workers else wait_ms or load_ms * (not workers)
+    wait_ms = (
+        max(0.0, load_ms / workers - step_ms) if wait_ms is None and workers else wait_ms or load_ms * (not workers)
+    )
     counts = {"step_s": step_ms, "lines": {"lookup": 50 * line, "other": 50 * (1 - line)}, **dict(counts)}
-    counts["load"] = Load(**{"batches": 1000, "wall_s": load_ms, "wall_squares": load_ms**2 / 1000, "cpu_s": load_ms * cpu, **dict(load)})
+    counts["load"] = Load(
+        **{"batches": 1000, "wall_s": load_ms, "wall_squares": load_ms**2 / 1000, "cpu_s": load_ms * cpu, **dict(load)}
+    )
     seconds = wait_ms + step_ms + counts.get("start", Wait()).host_s
     settings = {"batch_size": 32, "prefetch_factor": 2 if workers else None, "batch_bytes": 1000, "batch_tensors": 2}
     main_cores = (step_ms + (0 if workers else load_ms * cpu)) / seconds
@@ -41,7 +47,9 @@ def loading(load_ms, step_ms, workers=0, wait_ms=None, cpu=1.0, line=0.0, load=(
 
 def looping(util, seconds=100.0, loader=(), **samples):
     made = Loader("train_loader", "Images", **{"batch_size": 8, "batch_bytes": 1000, **dict(loader)})
-    return run(seconds, idle_s=0, util=util, loader=made, sites=SITES, tally={"loop": samples}, counts={"step_s": seconds})
+    return run(
+        seconds, idle_s=0, util=util, loader=made, sites=SITES, tally={"loop": samples}, counts={"step_s": seconds}
+    )
 
 
 RESTARTS = {"worker_starts": 20, "passes": 20, "start": Wait(40)}

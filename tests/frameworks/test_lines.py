@@ -61,7 +61,9 @@ def test_shares_agree_with_a_stopwatch(workers):
         seconds = sum(batch.sum(0) for batch in DataLoader(Mixed(120), batch_size=4, **workers))
     sampled = collections.Counter()
     for line in only_run(monitor)["lines"]:
-        sampled[next((text for text in Mixed.LINES if text in (line["source"] or "")), None)] += line["share_of_loading"] or 0
+        sampled[next((text for text in Mixed.LINES if text in (line["source"] or "")), None)] += (
+            line["share_of_loading"] or 0
+        )
     shares = (seconds / seconds.sum()).tolist()
     assert [sampled[text] for text in Mixed.LINES] == pytest.approx(shares, abs=0.1)
 

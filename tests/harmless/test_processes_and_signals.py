@@ -34,7 +34,9 @@ def test_a_script_behaves_as_without_us(python, tmp_path, program):
 
 
 def test_a_debugger_steps_through_the_same_lines(python, tmp_path):
-    (tmp_path / "job.py").write_text(TRAINING + "breakpoint()\nfor n in range(40):\n    sum(range(300_000))\nprint('end')")
+    (tmp_path / "job.py").write_text(
+        TRAINING + "breakpoint()\nfor n in range(40):\n    sum(range(300_000))\nprint('end')"
+    )
     commands = {"input": "step\n" * 70 + "continue\n"}
     assert python("-m", "nbmonitor", "run", "job.py", **commands).stdout == python("job.py", **commands).stdout
 

@@ -22,7 +22,9 @@ def test_other_magics_behave_as_without_us(tmp_path):
     def seen(first):
         outputs = [(cell.outputs, "CPU times" in printed(cell)) for cell in execute([first, *cells])[1:]]
         return [
-            [each.get("text") or each.data["text/plain"] for each in found if each.output_type != "display_data"][timed:]
+            [each.get("text") or each.data["text/plain"] for each in found if each.output_type != "display_data"][
+                timed:
+            ]
             for found, timed in outputs
         ]
 
@@ -40,7 +42,10 @@ def test_a_view_that_fails_is_told_once_and_the_others_go_on():
 
 def test_a_batch_runs_snapshot_is_refreshed_during_a_long_cell():
     sooner = "import nbmonitor.views.refresher as refresher; refresher.EVERY_S = 1\n%reload_ext nbmonitor"
-    training = "import os\nwhile not os.path.exists('nbmonitor-report.html'):\n    starved(0.2)\nprint(open('nbmonitor-report.html').read()[-8:])"
+    training = """import os
+while not os.path.exists('nbmonitor-report.html'):
+    starved(0.2)
+print(open('nbmonitor-report.html').read()[-8:])"""
     assert printed(execute([IMPORTS, LOAD, sooner, training])[-1]).strip() == "</html>"
 
 

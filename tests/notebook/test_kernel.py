@@ -110,9 +110,19 @@ def test_the_quickstart(tmp_path):
 
 
 def test_the_line_by_cell_then_before_and_after_then_tune():
-    dataset = "\nclass Slow(Rows):\n    def __getitem__(self, index):\n        time.sleep(pause)\n        return torch.ones(4), 0"
+    dataset = """
+class Slow(Rows):
+    def __getitem__(self, index):
+        time.sleep(pause)
+        return torch.ones(4), 0"""
     loaders = "pause = 0.04\nloaders = {'train': DataLoader(Slow(40))}"
-    logging = "%%time\nmodel = Net(0.01)\noptimizer = sgd(model)\nfor x, _ in DataLoader(Rows(40)):\n    model(x).sum().backward()\n    optimizer.step()\n    time.sleep(0.03)"
+    logging = """%%time
+model = Net(0.01)
+optimizer = sgd(model)
+for x, _ in DataLoader(Rows(40)):
+    model(x).sum().backward()
+    optimizer.step()
+    time.sleep(0.03)"""
     *_, fixed, last_two, chosen, unknown, tuned, _, summary = execute(
         [
             IMPORTS + dataset,

@@ -33,9 +33,16 @@ def saved_files():
 def test_a_version_1_file_opens_whole():
     saved = nbmonitor.load(VERSION_1)
     first, second = saved.summary().runs
-    assert (first.name, first.verdict, second.name, second.verdict) == ("cell 3", "waiting-for-data", "cell 4", "compute-bound")
+    assert (first.name, first.verdict, second.name, second.verdict) == (
+        "cell 3",
+        "waiting-for-data",
+        "cell 4",
+        "compute-bound",
+    )
     assert [(each.name, each.batches, each.num_workers) for each in first.loaders] == [("train_loader", 40, 1)]
-    assert next(each for each in first.findings if each.code == "slow-line").location == Location("cell 2", 7, "Slow.__getitem__")
+    assert next(each for each in first.findings if each.code == "slow-line").location == Location(
+        "cell 2", 7, "Slow.__getitem__"
+    )
     assert not saved.summary().ended_abruptly
     records = [json.loads(line) for line in VERSION_1.read_text().splitlines()]
     assert len(file.read(VERSION_1).points) == sum("point" in record for record in records) > 5
@@ -69,7 +76,13 @@ def test_reset_forgets_on_disk_too():
 
 
 numbers = st.floats(0, 1e12)
-sites = st.builds(Site, st.none() | st.builds(Location, st.text(), st.integers(0, 999), st.text()), st.text(), st.none() | st.text(), st.just("item"))
+sites = st.builds(
+    Site,
+    st.none() | st.builds(Location, st.text(), st.integers(0, 999), st.text()),
+    st.text(),
+    st.none() | st.text(),
+    st.just("item"),
+)
 runs = st.builds(
     lambda name, seconds, sites: recordings.run(seconds, name=name, loader=Loader(name, name), sites=sites),
     st.text(),
@@ -85,7 +98,9 @@ def test_the_round_trip(tmp_path_factory, steps):
     recording = recordings.recording()
     for number, (run, readings) in enumerate(steps):
         point = Point.of(number, number + 1, readings)
-        recording = replace(recording, runs=(*recording.runs, replace(run, id=number)), points=(*recording.points, point))
+        recording = replace(
+            recording, runs=(*recording.runs, replace(run, id=number)), points=(*recording.points, point)
+        )
         writer.write(recording, closed=False)
         assert file.read(writer.path) == recording
 

@@ -38,7 +38,9 @@ class LongRun:
             meter.loaders[loader] = LoaderMeter(Loader(loader, "Images", 2, 32, 2, batch_bytes=2**20))
         for line in range(40):
             place = Location("cell 4", line, "Images.__getitem__")
-            meter.sites[str(line)] = Site(place, "image = self.steps[number](image, strength=0.5)", "PIL.Image.resize", "item")
+            meter.sites[str(line)] = Site(
+                place, "image = self.steps[number](image, strength=0.5)", "PIL.Image.resize", "item"
+            )
 
     def train(self, seconds):
         meter, steps = self.recorder.meter, round(STEPS_PER_S * self.poll_s)

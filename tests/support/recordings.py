@@ -19,7 +19,7 @@ def run(seconds=100.0, steps=1000, wait_s=0.0, idle_s=None, util=None, device="c
     """`idle_s` is the GPU's part of the host's `wait_s`. `util` is one figure, or one for each GPU."""
     loader = more.pop("loader", Loader("train_loader", "Images", batch_size=32))
     wait = Wait(wait_s, wait_s, idle_s) if idle_s is not None else Wait(wait_s)
-    counts = LoaderTally(batches=steps, samples=32 * steps, passes=1, wait=wait, **more.pop("counts", {}))
+    counts = LoaderTally(batches=steps, samples=32 * steps, wait=wait, **{"passes": 1} | more.pop("counts", {}))
     utils = () if util is None else util if isinstance(util, tuple) else (util,)
     readings = {series.of_gpu(slot, series.GPU_UTIL): value for slot, value in enumerate(utils)} | dict(readings)
     total = Tally(

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from dataclasses import replace
 
-from nbmonitor.diagnosis import advice, pipeline, words
-from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
-from nbmonitor.diagnosis.finding import Finding, Speedup
-from nbmonitor.diagnosis.lines import Line
-from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline, pipeline_of
+from nbmonitor.diagnosis import words
+from nbmonitor.diagnosis.case import Case
+from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
 from nbmonitor.recording import series
-from nbmonitor.recording.records import DeviceError, Recording
-from collections.abc import Sequence
-from nbmonitor.diagnosis import trend
-from nbmonitor.recording.records import Machine
-from nbmonitor.recording.timeline import Point
 
 CODE = "gpu-throttled"
 OFTEN = 0.2

@@ -9,6 +9,7 @@ from nbmonitor.diagnosis import advice, pipeline, words
 from nbmonitor.diagnosis.case import Case
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE
+from nbmonitor.diagnosis.rules import thread_oversubscription
 from nbmonitor.diagnosis.verdict import Verdict
 
 CODE = "uneven-batches"
@@ -20,7 +21,7 @@ DEEP_QUEUE = 8
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
     for stall, now in pipeline.starved(case, verdict):
         loader, tally, load = stall.loader, stall.tally, stall.tally.load
-        if not now.workers or load.batches < 10:
+        if not now.workers or load.batches < 10 or thread_oversubscription.applies(stall, now):
             continue
         mean_s = load.wall_s / load.batches
         deviation_s = math.sqrt(max(0.0, load.wall_squares / load.batches - mean_s**2))
