@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -66,15 +67,12 @@ class Engine:
 
     def stop(self) -> None:
         if parts := self._parts:
-            try:
+            with contextlib.ExitStack() as undoing:  # all of it, even if the user interrupts some
+                for undo in (self.journal.close, parts.probes.close, parts.sampler.stop, parts.hooks.undo):
+                    undoing.callback(undo)
+                undoing.callback(setattr, self, "_parts", None)
                 self.end_run()
                 self._describe_machine(DRIVER_START_S)
-            finally:
-                self._parts = None
-                parts.hooks.undo()
-                parts.sampler.stop()
-                parts.probes.close()
-                self.journal.close()
             self.draw()
             self.faults.tell()
 

@@ -43,6 +43,8 @@ def leaves_nothing_behind(tmp_path, monkeypatch):
     before = hooked_state()
     yield
     assert hooked_state() == before
+    if "torch._dynamo" in sys.modules and torch._dynamo.convert_frame.input_codes.seen:
+        torch.compiler.reset()
 
 
 @pytest.fixture(autouse=True)
@@ -54,8 +56,10 @@ def no_real_gpu(request, monkeypatch):
 
 @pytest.fixture
 def python():
-    def run(*arguments, check=True, **options):
-        done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    def run(*arguments, check=True, timeout=120, **options):
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
+        )
         assert done.returncode == 0 or not check, done.stderr
         return done
 

@@ -66,10 +66,6 @@ class Case:
         return self.run.steps_in(self.tally)
 
     @property
-    def model_ran(self) -> bool:
-        return bool(self.run.steps or self.run.compiled or self.run.total.loop.get("backward"))
-
-    @property
     def enough_seen(self) -> bool:
         total = self.run.total
         return total.active_s >= MIN_SECONDS and max(total.batches, self.run.steps) >= MIN_STEPS
@@ -149,11 +145,11 @@ class Case:
         data_s = sum(stall.data_s for stall in self.stalls)
         start_s = sum(stall.start_s for stall in self.stalls)
         rest_s = max(0.0, tally.active_s - data_s - start_s)
-        host_s = self._host_s(rest_s) if self.model_ran else rest_s
+        host_s = self._host_s(rest_s) if self.run.model_ran else rest_s
         return TimeSplit(
             data=data_s if self.stalls else None,
             worker_start=start_s if self.stalls else None,
-            compute=rest_s - (host_s or 0.0) if self.model_ran else None,
+            compute=rest_s - (host_s or 0.0) if self.run.model_ran else None,
             host=host_s,
             warmup=tally.warmup_s,
             between=tally.elapsed_s - tally.active_s - tally.warmup_s,
@@ -189,7 +185,7 @@ class Case:
     def host_lines(self) -> list[Line]:
         """The lines that the device stood idle for. Together they never exceed its idle time."""
         sampled_s = sum(self._blameable.values())
-        if not self.is_sampled or not self.model_ran or sampled_s <= 0:
+        if not self.is_sampled or not self.run.model_ran or sampled_s <= 0:
             return []
         seconds = min(self.stepping_s * self._sampled_share(self._blameable), self.time.host or 0.0)
         return by_line(self._blameable, self.run.sites, seconds / sampled_s)

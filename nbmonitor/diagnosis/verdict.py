@@ -17,7 +17,7 @@ BUSY_CPU = 0.85
 def judge(case: Case, standing: Verdict | None = None) -> Verdict:
     if case.misses_gpu:
         return "not-on-gpu"
-    if not (case.enough_seen and case.model_ran):
+    if not (case.enough_seen and case.run.model_ran):
         return "unknown"
     shares: dict[Verdict, float] = {"waiting-for-data": case.data_share, "host-bound": case.host_share}
     if standing in shares:
@@ -58,7 +58,7 @@ def _healthy(case: Case) -> str:
 
 def _unknown(case: Case) -> str:
     run = case.run
-    if not case.model_ran and (case.enough_seen or not run.live):
+    if not case.run.model_ran and (case.enough_seen or not run.live):
         return f"No verdict: {words.count(run.total.batches, 'batch')} read, but no model ran"
     lead = "Measuring" if run.live else "No verdict"
     if max(run.total.batches, run.steps) >= MIN_STEPS:

@@ -161,9 +161,15 @@ class Run:
         return self.steps_in(self.total)
 
     @property
+    def model_ran(self) -> bool:
+        """Compiled code hides its steps, but not that it runs."""
+        sampled = self.total.loop.get("backward") or self.total.loop.get("forward", 0) > self.total.active_s / 50
+        return bool(self.steps or self.compiled or self.models or sampled)
+
+    @property
     def trains(self) -> bool:
         """Training or inference, as against a peek at a batch or a pass that runs no model."""
-        busy = max(self.total.forwards, self.total.batches if self.compiled else 0) >= MIN_INFERENCE_STEPS
+        busy = (self.total.forwards or self.total.batches * self.model_ran) >= MIN_INFERENCE_STEPS
         slow = self.total.forwards >= 2 and self.total.active_s >= 3
         return self.total.updates > 0 or busy or slow
 

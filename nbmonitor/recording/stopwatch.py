@@ -18,6 +18,8 @@ def queued_s(path: str = "/proc/thread-self/schedstat") -> float | None:
             return int(os.read(file, 128).split()[1]) / 1e9
         finally:
             os.close(file)
+    except TimeoutError:  # only the user's alarm raises this here
+        raise
     except (OSError, ValueError, IndexError):
         return None
 

@@ -74,6 +74,7 @@ class Sampling:
         self.resume()
         if self._due_at:
             self._witness = Witness(lambda: self._due_at)
+            self._witness.start()
 
     def resume(self) -> None:
         if self._alarm and not self._due_at and signal.getsignal(signal.SIGURG) is _on_signal:
@@ -86,10 +87,13 @@ class Sampling:
     def rest(self) -> None:
         """Called as a run ends. Another monitor's run may go on."""
         if len(self._listeners) <= 1:
-            self._due_at = 0.0
-            if self._alarm:
-                self._alarm.set(0)
-            self._dismiss_witness()
+            self.halt()
+
+    def halt(self) -> None:
+        self._due_at = 0.0
+        if self._alarm:
+            self._alarm.set(0)
+        self._dismiss_witness()
 
     def _dismiss_witness(self) -> None:
         witness, self._witness = self._witness, None
@@ -119,7 +123,7 @@ class Sampling:
             weight_s = self._set_next(now)
             look = self._corrected(look_at(frame), due_at, now)
             answers = [listener.sampled(look, weight_s) for listener in self._listeners]
-            wanted = any(answers) and not _is_debugged()
+            wanted = any(answers)
         except Exception as error:  # noqa: BLE001
             for listener in self._listeners:
                 listener.failed(error)
@@ -147,7 +151,7 @@ class Sampling:
         return look._replace(spot=look.spot._replace(line=line, call=None)) if line else look
 
 
-def _is_debugged() -> bool:
+def is_debugged() -> bool:
     """A debugger that steps would stop inside our handler."""
     trace = sys.gettrace()
     return trace is not None and type(getattr(trace, "__self__", trace)).__module__.startswith(DEBUGGERS)

@@ -29,6 +29,8 @@ class Witness:
         self._patience = PATIENCE
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="nbmonitor-witness", daemon=True)
+
+    def start(self) -> None:
         self._thread.start()
 
     def _watch(self) -> None:
@@ -73,4 +75,5 @@ class Witness:
 
     def leave(self) -> None:
         self._leaving.set()
-        self._thread.join(1.0)
+        if self._thread.is_alive():
+            self._thread.join(1.0)

@@ -106,7 +106,7 @@ def advised(made, **facts):
 def test_workers_fit_the_cores_and_the_memory():
     assert advised(loading(2400, 30), cores=2) == 2
     assert advised(loading(300, 30, cpu=0.05), cores=2) > 8
-    assert advised(loading(60, 30), cores=64) == 3
+    assert advised(loading(80, 30), cores=64) == 3
     assert advised(loading(2400, 30, batch_bytes=GIB), cores=64, shm_bytes=12 * GIB) == 3
     assert advised(loading(2400, 30, batch_bytes=GIB // 4, readings={series.RAM: 25 * GIB}), cores=64) == 4
 

@@ -64,3 +64,15 @@ def test_compiling_is_warm_up():
     run = only_run(monitor)
     assert run["steps"] == 12
     assert run["time_s"]["warmup"] > run["duration_s"] / 2
+
+
+def test_inference_is_still_seen_once_something_has_been_compiled(nvml):
+    compiled, plain = torch.compile(nn.Linear(4, 2), backend="eager"), Net(0.03)
+    compiled(torch.ones(4))
+    with nbmonitor.monitor() as counted:
+        for x in torch.ones(30, 4):
+            compiled(x)
+    with nbmonitor.monitor() as sampled:
+        for x, _ in DataLoader(Rows(40)):
+            plain(x)
+    assert (only_run(counted)["steps"], only_run(sampled)["verdict"]) == (30, "not-on-gpu")

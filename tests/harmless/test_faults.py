@@ -107,6 +107,7 @@ def test_a_torch_whose_queue_has_another_name_loses_only_the_queue_depth(monkeyp
 
     monkeypatch.setattr(dataloader._MultiProcessingDataLoaderIter, "_reset", reset)
     monitor, (line,) = watched_training(capsys)
+    monkeypatch.undo()
     (loader,) = only_run(monitor)["loaders"]
     assert "queue depth" in line
     assert (loader["batches"], loader["queue_mean"]) == (30, None)

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import time
@@ -5,13 +6,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from torch.utils.data import DataLoader
 
 import nbmonitor
 from tests.support.results import only_run
 from tests.support.training import Net, Rows, train
 
-TRAINING = "from tests.support.training import *\nimport os, subprocess, sys\nstarved(0.3)\n"
+TRAINING = "from tests.support.training import *\nimport os, subprocess, sys\ntorch.set_num_threads(1)\nstarved(0.3)\n"
 
 
 @pytest.mark.parametrize(
@@ -65,15 +67,18 @@ def test_what_the_users_alarm_raises_always_arrives(error):
 
     before, loader, model = signal.signal(signal.SIGALRM, ring), DataLoader(Rows(20_000)), Net()
     train(DataLoader(Rows(1)))
+    gc.collect()  # Python itself drops what is raised inside a finalizer of earlier tests' garbage
     try:
         with nbmonitor.monitor() as monitor:
             for attempt in range(300):
-                with pytest.raises(error):  # noqa: PT012
+                # An interrupt inside torch's optimizer can leave gradients switched off.
+                with torch.enable_grad(), pytest.raises(error):  # noqa: PT012
                     signal.setitimer(signal.ITIMER_REAL, 0.001 + attempt * 1e-5)
                     train(loader, model)
             last = DataLoader(Rows(9))
             train(last)
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
     assert monitor._engine.faults.off == {}
     assert only_run(monitor)["loaders"][-1]["batches"] == 9

@@ -75,7 +75,7 @@ class Wrapped(nn.Linear):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("way", ["module", "function", "in place", "optimizer"])
+@pytest.mark.parametrize("way", ["module", "function", "in place", "twice", "optimizer"])
 def test_the_number_of_compiled_graphs(way):
     def job():
         torch.compiler.reset()
@@ -92,6 +92,8 @@ def test_the_number_of_compiled_graphs(way):
         if way == "in place":
             model.compile(**options)
             called = model
+        if way == "twice":
+            called = torch.compile(nn.Sequential(torch.compile(model, **options)), **options)
         if way == "optimizer":
             optimizer.step = torch.compile(optimizer.step, **options)
         for _ in range(2):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from nbmonitor.faults import Faults
 from nbmonitor.frameworks.imports import ImportWatch
@@ -23,8 +24,8 @@ class PyTorch:
         self._patches = Patches()
         self.idle = idle.IdleTimer(TorchCuda(), faults)
         self.workers = workers.Workers(faults)
-        self._lines = lines.LineHooks(recorder, faults, self.idle)
         self._steps = steps.StepHooks(recorder, faults)
+        self._lines = lines.LineHooks(recorder, faults, self.idle, self._steps)
         loader_hooks = loaders.LoaderHooks(recorder, faults, self.idle, self.workers)
         faults.attempt(loaders.PART, lambda: loader_hooks.install(self._patches))
         faults.attempt(workers.PART, lambda: self.workers.install(self._patches))
@@ -33,6 +34,8 @@ class PyTorch:
         def hook_compiler() -> None:
             compiling.time_compilation(self._patches, recorder, self._steps.suspend)
 
+        give_way = partial(self._lines.give_way_to_debuggers, self._patches)
+        imports.when_imported("bdb", lambda: faults.attempt(lines.PART, give_way))
         imports.when_imported("torch._dynamo.callback", lambda: faults.attempt(compiling.PART, hook_compiler))
 
     def begin(self) -> None:

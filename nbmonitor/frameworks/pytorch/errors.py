@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
 
 from nbmonitor.frameworks.pytorch.placement import count_by_device
 from nbmonitor.recording.records import DeviceError, Side
@@ -52,7 +52,7 @@ def explain(error: BaseException, scope: str) -> DeviceError | None:
     candidates = (sides, _sides_of_layer([frame for frame, _ in stack]), told)
     fallback = [Side("another" if n else "one tensor", device) for n, device in enumerate(devices)]
     chosen = next((found for found in candidates if len({side.device for side in found}) > 1), fallback)
-    return DeviceError(scope, 0.0, tuple(chosen[:MAX_SIDES]), location, source)
+    return DeviceError(scope, 0.0, tuple(dict.fromkeys(chosen))[:MAX_SIDES], location, source)
 
 
 def _sides_in_message(message: str) -> list[Side]:
@@ -65,6 +65,8 @@ def _sides_in_message(message: str) -> list[Side]:
 
 
 def _side(name: str, value: Any) -> Side | None:
+    if issubclass(type(value), Parameter) and "." in name:  # it moves with its module, not by assignment
+        return Side(name.rpartition(".")[0], str(value.device), True)
     if issubclass(type(value), Tensor) and value.ndim:  # a scalar on the CPU mixes with any device
         return Side(name, str(value.device))
     if issubclass(type(value), Module) and len(devices := count_by_device(value.parameters())) == 1:

@@ -7,6 +7,7 @@ torch.compile warn, and a hook on the model would be pickled with it and switch 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
 from torch.nn import Module
@@ -17,6 +18,7 @@ ATTRIBUTE = "_compiled_call_impl"
 Listener = Callable[[Module], None]
 
 _listeners: tuple[Listener, ...] = ()
+_owner: type | None = None
 
 
 class _Tripwire:
@@ -29,9 +31,34 @@ class _Tripwire:
 
 def listen(listener: Listener, on: bool) -> None:
     global _listeners
-    if on == (listener in _listeners):
+    if on != (listener in _listeners):
+        _listeners = (*_listeners, listener) if on else tuple(each for each in _listeners if each != listener)
+    _place(_watched_class() if _listeners else None)
+
+
+def _watched_class() -> type:
+    """Compiled code may guard on that None, and would be compiled anew at every call if it found us there.
+
+    So once there is any, only the wrappers that `torch.compile` puts around models are watched.
+    """
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    if frames and frames.input_codes.seen:
+        wrapper: type = sys.modules["torch._dynamo.eval_frame"].OptimizedModule
+        return wrapper
+    return Module
+
+
+def _place(owner: type | None) -> None:
+    global _owner
+    if owner is _owner:
         return
-    if not isinstance(vars(Module)[ATTRIBUTE], _Tripwire | None):
-        raise TypeError(f"Module.{ATTRIBUTE} is already in use")
-    _listeners = (*_listeners, listener) if on else tuple(each for each in _listeners if each != listener)
-    setattr(Module, ATTRIBUTE, _Tripwire() if _listeners else None)
+    if _owner is Module:
+        setattr(Module, ATTRIBUTE, None)
+    elif _owner:
+        delattr(_owner, ATTRIBUTE)
+    _owner = None
+    if owner:
+        if getattr(owner, ATTRIBUTE) is not None:
+            raise TypeError(f"Module.{ATTRIBUTE} is already in use")
+        setattr(owner, ATTRIBUTE, _Tripwire())
+        _owner = owner

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 
 import torch
 
 from nbmonitor.faults import Faults
+from nbmonitor.frameworks.patches import Function, Patches
 from nbmonitor.frameworks.pytorch import sites
 from nbmonitor.frameworks.pytorch.compiling import uncompiled
 from nbmonitor.frameworks.pytorch.idle import IdleTimer
+from nbmonitor.frameworks.pytorch.steps import StepHooks
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.recorder import Recorder
 from nbmonitor.recording.records import SiteKind
@@ -19,6 +22,7 @@ from nbmonitor.stacks.alarm import Unavailable
 from nbmonitor.stacks.look import PHASES, Look, Role
 
 PART = "line sampling"
+OFF_THREAD, DEBUGGED = "the training runs outside the main thread", "a debugger is attached"
 # A line is looked into at these samples of it: at the first, its variables may not exist yet.
 INSPECT_AT = (1, 3, 20)
 
@@ -26,7 +30,8 @@ uncompiled(sampling.HANDLER)
 
 
 class LineHooks:
-    def __init__(self, recorder: Recorder, faults: Faults, idle: IdleTimer) -> None:
+    def __init__(self, recorder: Recorder, faults: Faults, idle: IdleTimer, steps: StepHooks) -> None:
+        self._steps = steps
         self._recorder = recorder
         self._faults = faults
         self._idle = idle
@@ -36,7 +41,7 @@ class LineHooks:
         # Samples since the run last moved on. They count only if it goes on, and not as a gap between passes.
         self._pending: dict[str, float] = {}
         self._pending_since = (0.0, 0.0)
-        self._gpu_was_idle = False
+        self._gpu_was_idle = self._joined = False
 
     def begin(self, enabled: bool) -> None:
         meter = self._meter = self._recorder.meter
@@ -46,7 +51,10 @@ class LineHooks:
         try:
             if not enabled or PART in self._faults.off:
                 raise Unavailable("it is switched off")
+            if sampling.is_debugged():
+                raise Unavailable(DEBUGGED)
             sampling.shared.join(self)
+            self._joined = True
             meter.on_start = lambda: self._faults.attempt(PART, sampling.shared.begin)
         except Unavailable as reason:
             meter.no_lines = str(reason)
@@ -56,13 +64,29 @@ class LineHooks:
         if meter := self._meter:
             self._settle(meter)
             if meter.step_thread not in (0, self._main):
-                meter.no_lines = meter.no_lines or "the training runs outside the main thread"
+                meter.no_lines = meter.no_lines or OFF_THREAD
         self._meter = None
-        if meter and not meter.no_lines:
+        if self._joined:
             sampling.shared.rest()
 
     def undo(self) -> None:
+        self._joined = False
         sampling.shared.leave(self)
+
+    def give_way_to_debuggers(self, patches: Patches) -> None:
+        """pdb and its kin all call this first. Their next step would otherwise land inside our handler."""
+
+        def wrap(original: Function) -> Function:
+            def reset(debugger: object) -> object:
+                if self._meter and self._joined:
+                    self._meter.no_lines = DEBUGGED
+                    self._meter.on_start = lambda: None
+                    sampling.shared.halt()
+                return original(debugger)
+
+            return reset
+
+        patches.wrap(sys.modules["bdb"].Bdb, "reset", wrap)
 
     def failed(self, error: Exception) -> None:
         self._faults.report(PART, error)
@@ -72,7 +96,10 @@ class LineHooks:
         if meter is None or meter.started_at is None:
             return False
         if meter.step_thread not in (0, self._main):
-            meter.no_lines = "the training runs outside the main thread"
+            meter.no_lines = OFF_THREAD
+        elif sampling.is_debugged():
+            meter.no_lines = DEBUGGED
+        if meter.no_lines:
             return False
         self._settle(meter)
         if self._recorder.meter is None or meter.compiling_since is not None or look.role is Role.OURS:
@@ -82,6 +109,8 @@ class LineHooks:
             if look.role is Role.LOADER and not loader.loader.num_workers:
                 sites.add_loading(meter, loader.tally.lines, look.spot, weight_s)
         elif look.role is not Role.LOADER:
+            if look.role is Role.FORWARD and not meter.models:
+                self._steps.place_running_model(meter)
             key = self._key(meter, look)
             self._pending[key] = self._pending.get(key, 0.0) + weight_s
         return True

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Callable
 from functools import partial
 from threading import get_ident
@@ -82,9 +84,17 @@ class LoaderHooks:
     @uncompiled
     def _guarded(self, begin: Begin, iterator: Any, *args: Any, **kwargs: Any) -> Waiting | None:
         meter = self._recorder.meter
-        if meter is None or get_ident() in meter.waits:
+        if meter is None or (get_ident() in meter.waits and self._is_nested(meter)):
             return None
         return self._faults.attempt(PART, lambda: begin(meter, iterator, *args, **kwargs))
+
+    def _is_nested(self, meter: RunMeter) -> bool:
+        """An interrupt in the middle of our own code can leave a wait open that nothing is waiting in."""
+        callers = traceback.walk_stack(sys._getframe(3))
+        if any(frame.f_code.co_filename == __file__ for frame, _ in callers):
+            return True
+        del meter.waits[get_ident()]
+        return False
 
     def _new_pass(self, meter: RunMeter, iterator: Any, loader: Any, starts_workers: bool) -> Pass:
         if self._roster is None or self._roster.meter is not meter:
@@ -124,7 +134,7 @@ class LoaderHooks:
     def _begin_next(self, iterator: Any) -> Waiting | None:
         meter, thread = self._recorder.meter, get_ident()
         # A loader inside another one's data set is part of the outer wait.
-        if meter is None or thread in meter.waits or PART in self._off:
+        if meter is None or (thread in meter.waits and self._is_nested(meter)) or PART in self._off:
             return None
         try:
             current: Pass | None = getattr(iterator, self._attribute, None)

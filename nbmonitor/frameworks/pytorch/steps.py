@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 import weakref
 from threading import get_ident
 from types import FrameType
@@ -19,6 +20,7 @@ from nbmonitor.frameworks.pytorch.compiling import uncompiled
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.recorder import Recorder
 from nbmonitor.recording.records import Model
+from nbmonitor.stacks.names import variables
 
 UPDATES = "optimizer step counting"
 FORWARDS = "model placement"
@@ -73,6 +75,14 @@ class StepHooks:
             self._faults.attempt(FORWARDS, lambda: forwards.listen(self._called, True))
         else:
             forwards.listen(self._called, False)
+
+    def place_running_model(self, meter: RunMeter) -> None:
+        """From a sample of the stack, for a model whose calls cannot be watched."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "_call_impl"]
+        if frames and placement.has_weights(root := variables(frames[-1])["self"]):
+            meter.step_thread = get_ident()
+            self._survey.enter(root)
+            self._publish(meter, {})
 
     def _restart_survey(self, now: float, steps: int) -> None:
         self._is_model: dict[int, bool] = {}

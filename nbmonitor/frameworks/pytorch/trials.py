@@ -55,7 +55,7 @@ class Bench:
         if not isinstance(loader, DataLoader):
             raise UserError(f"tune needs a DataLoader, not a {type(loader).__name__}")
         self.iterable = isinstance(loader.dataset, IterableDataset)
-        source = loader.dataset if self.iterable else loader.batch_sampler or loader.sampler
+        source = loader.dataset if self.iterable else loader._index_sampler
         held = [source, *getattr(source, "__dict__", {}).values()]
         if any(isinstance(value, Iterator) for value in held):
             raise UserError(f"{type(source).__name__} {READ_ONCE}")
@@ -119,7 +119,7 @@ class Bench:
                     f"with workers the loader raised {str(error).splitlines()[-1]}; mend that first"
                 ) from None
             finally:
-                if iterator := candidate._iterator:
+                if (iterator := candidate._iterator) is not None:
                     _end_workers(iterator)
 
     def _candidate(self, settings: dict[str, Any]) -> Any:
