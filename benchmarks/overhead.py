@@ -53,26 +53,26 @@ def traceml_turns(size):
 
 
 def step():
-    for size, rounds in (("100us", 100), ("20ms", 12)):
+    for size, rounds, settle_s in (("100us", 50, 0.7), ("20ms", 7, 10.0)):
         job = Job(size)
 
-        def under(tool, job=job):
+        def under(tool, settle_s, job=job):
             with tool():
-                return job.cpu_us_a_step()
+                return job.cpu_us_a_step(settle_s=settle_s)
 
         tools = {
-            "nbmonitor": partial(under, nbmonitor.monitor),
-            "torch.profiler": partial(under, torch.profiler.profile),
+            "nbmonitor": partial(under, nbmonitor.monitor, settle_s),
+            "torch.profiler": partial(under, torch.profiler.profile, 0.005),
         }
         with contextlib.ExitStack() as stack:
             if importlib.util.find_spec("traceml_ai"):
                 tools["TraceML"] = stack.enter_context(traceml_turns(size))
-            bare, added = [job.cpu_us_a_step()], {name: [] for name in tools}
+            bare, added = [], {name: [] for name in tools}
             for _ in range(rounds):
                 for name, measure in tools.items():
                     watched = measure()
                     bare.append(job.cpu_us_a_step())
-                    added[name].append(watched - statistics.fmean(bare[-2:]))
+                    added[name].append(watched - bare[-1])
         print(f"CPU time of the training thread, for the {size} step. Bare: {spread(bare, 'µs')}. Added by:")
         for name, values in added.items():
             print(f"  {name:<16}{spread(values, 'µs')}")

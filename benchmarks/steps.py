@@ -1,6 +1,7 @@
 """The training steps that the overhead benchmark times. Run under `traceml run`, it takes turns through two pipes."""
 
 import contextlib
+import itertools
 import sys
 import time
 
@@ -8,8 +9,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-# Untimed steps that let a tool settle, and timed ones.
-STRETCH = {"100us": (100, 400), "20ms": (10, 25)}
+TIMED_STEPS = {"100us": 200, "20ms": 30}
 
 
 class Tiny(nn.Linear):
@@ -29,27 +29,28 @@ class Job:
         self.size = size
         self.model = Tiny(0.02 if size == "20ms" else 0.0)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
-        self.loader = DataLoader([torch.ones(4, 8)] * 100_000, batch_size=None)
+        self.loader = DataLoader([torch.ones(8)] * 100_000, batch_size=2)
 
     def step(self, x):
         self.optimizer.zero_grad()
         self.model(x).sum().backward()
         self.optimizer.step()
 
-    def cpu_us_a_step(self, around=contextlib.nullcontext):
+    def cpu_us_a_step(self, around=contextlib.nullcontext, settle_s=0.005):
+        """Timed after the tool has had that long to settle."""
         batches = iter(self.loader)
-        for count in STRETCH[self.size]:
-            began = time.thread_time()
-            for _ in range(count):
-                x = next(batches)
-                with around():
-                    self.step(x)
-        return 1e6 * (time.thread_time() - began) / count
+        self.train_for(settle_s, batches, around)
+        began = time.thread_time()
+        for x in itertools.islice(batches, TIMED_STEPS[self.size]):
+            with around():
+                self.step(x)
+        return 1e6 * (time.thread_time() - began) / TIMED_STEPS[self.size]
 
-    def train_for(self, seconds):
+    def train_for(self, seconds, batches=None, around=contextlib.nullcontext):
         ends_at = time.monotonic() + seconds
-        for x in self.loader:
-            self.step(x)
+        for x in self.loader if batches is None else batches:
+            with around():
+                self.step(x)
             if time.monotonic() > ends_at:
                 break
 

@@ -16,8 +16,11 @@ from nbmonitor.stacks.look import PHASES, Look, Role, look_at
 from nbmonitor.stacks.operands import earlier_scan
 from nbmonitor.stacks.witness import Witness
 
-# Often at first, for a quick answer, and rarely once there are plenty of samples.
-FASTEST_S, SLOWEST_S, SAMPLES_WANTED = 0.004, 0.05, 600
+# Often at first, for a quick answer, and then ever more rarely: so many samples for a run's age, down to a floor.
+# A run that is nearly all model has no line to find, and gets far fewer.
+FASTEST_S = 0.004
+WHILE_SEARCHING, WHILE_HEALTHY = (600, 0.05), (40, 0.25)
+WORTH_SEARCHING = 0.15
 DELIVERY_S, LATE_S = 0.00005, 0.0002
 GOLDEN_RATIO = 0.6180339887498949
 DEBUGGERS = ("bdb", "pdb", "ipdb", "IPython", "pydevd", "_pydevd", "debugpy")
@@ -40,6 +43,7 @@ class Sampling:
         self._scans: dict[tuple[str, int], int | None] = {}
         self._began_at = self._slot_start = self._due_at = self._offset = 0.0
         self._slot_s = FASTEST_S
+        self._outside_model = 1.0  # the share of recent samples
 
     def join(self, listener: Listener) -> None:
         """Raises Unavailable, with the reason, where samples would be wrong or would disturb the user."""
@@ -69,7 +73,7 @@ class Sampling:
     def begin(self, age_s: float = 0.0) -> None:
         """A run starts, or in a worker, has been going for `age_s`."""
         self._began_at = time.monotonic() - age_s
-        self._scans = {}
+        self._scans, self._slot_s, self._outside_model = {}, FASTEST_S, 1.0
         self._dismiss_witness()
         self.resume()
         if self._due_at:
@@ -105,7 +109,8 @@ class Sampling:
         whole_slots = max(1, int((now - self._slot_start) / self._slot_s))
         passed_s = whole_slots * self._slot_s
         self._slot_start += passed_s
-        self._slot_s = min(SLOWEST_S, max(FASTEST_S, (now - self._began_at) / SAMPLES_WANTED))
+        samples, slowest_s = WHILE_SEARCHING if self._outside_model >= WORTH_SEARCHING else WHILE_HEALTHY
+        self._slot_s = min(slowest_s, max(FASTEST_S, (now - self._began_at) / samples))
         while True:
             self._offset = (self._offset + GOLDEN_RATIO) % 1
             self._due_at = self._slot_start + self._offset * self._slot_s
@@ -122,6 +127,7 @@ class Sampling:
         try:
             weight_s = self._set_next(now)
             look = self._corrected(look_at(frame), due_at, now)
+            self._outside_model += ((look.role not in PHASES) - self._outside_model) / 25
             answers = [listener.sampled(look, weight_s) for listener in self._listeners]
             wanted = any(answers)
         except Exception as error:  # noqa: BLE001
@@ -136,7 +142,7 @@ class Sampling:
 
     def _corrected(self, look: Look, due_at: float, now: float) -> Look:
         witness = self._witness
-        seen = witness and witness.testimony(due_at)
+        seen = witness and witness.testimony(due_at, in_model=look.role in PHASES)
         if witness and seen and seen.role is not Role.OURS:
             if seen.spot[:2] != look.spot[:2] and (seen.role not in PHASES or look.role not in PHASES):
                 witness.was_of_use()

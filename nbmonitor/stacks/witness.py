@@ -63,11 +63,11 @@ class Witness:
             if pause:
                 gc.enable()
 
-    def testimony(self, due_at: float) -> Look | None:
+    def testimony(self, due_at: float, in_model: bool) -> Look | None:
         if self.error:
             raise self.error
         seen, self._seen = self._seen, None
-        self._patience -= 1
+        self._patience -= 5 if in_model else 1
         return seen[1] if seen and seen[0] == due_at else None
 
     def was_of_use(self) -> None:

@@ -155,3 +155,14 @@ def test_deleted_things_are_freed_and_their_workers_end():
         gc.collect()
         assert [reference() for reference in references] == [None] * 4
         assert not worker.is_alive()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_very_short_steps_are_counted_exactly(workers):
+    loader = DataLoader(range(10_001), batch_size=3, num_workers=workers, collate_fn=len)
+    with nbmonitor.monitor() as monitor:
+        assert sum(loader) + sum(loader) == 20_002
+    run = only_run(monitor)
+    (seen,) = run["loaders"]
+    assert (seen["batches"], seen["samples"]) == (2 * 3334, 20_002)
+    assert seen["wait_s"] + seen["worker_start_s"] > 0.5 * run["duration_s"]

@@ -12,7 +12,7 @@ def test_other_magics_behave_as_without_us(tmp_path):
         IMPORTS + "\n%load_ext autoreload\n%autoreload 2\nimport sys; sys.path.insert(0, '.')",
         "open('mine.py', 'w').write('def answer(): return 1')\nimport mine",
         "%%time\nstarved(0.3)\n6 * 7",
-        "%%capture kept\nprint('inside'); starved(2);",
+        "%%capture kept\nprint('inside'); _ = starved(2)",
         "print(repr(kept.stdout), kept.stderr, kept.outputs)",
         "open('mine.py', 'w').write('def answer(): return 20');",
         "print(mine.answer())",

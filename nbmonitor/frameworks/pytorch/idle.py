@@ -44,18 +44,18 @@ class IdleTimer:
         self._faults = faults
         self._unread: deque[tuple[Pair, Wait, float]] = deque()
         self._free: dict[int, list[tuple[Any, Any]]] = {}  # by device: an event stays bound to its first
-        self._skips = 0
+        self.skips = 0
         self._stride = 1
         self._timed_at = float("-inf")
 
     def begin(self, device: int, now: float, always: bool = False) -> Pair | None:
         """Marks the start of a wait. None if this one is not timed."""
-        if self._skips and not always:
-            self._skips -= 1
+        if self.skips and not always:
+            self.skips -= 1
             return None
         step_s = (now - self._timed_at) / self._stride
         self._stride = next((n for n in STRIDES if n * step_s >= PAIR_EVERY_S), STRIDES[-1])
-        self._skips, self._timed_at = self._stride - 1, now
+        self.skips, self._timed_at = self._stride - 1, now
         return self._faults.attempt(PART, lambda: self._mark(device)) if self.enabled else None
 
     def _mark(self, device: int) -> Pair | None:

@@ -50,18 +50,42 @@ class LoaderHooks:
         patches.wrap(with_workers, "_shutdown_workers", self._timed(self._begin_shutdown))
 
     def _timed_next(self, original: Function) -> Function:
-        begin, end = self._begin_next, self._end
+        begin, end, clock, recorder, idle = self._begin_next, self._end, self._clock, self._recorder, self._idle
+        attribute = self._attribute
 
         def __next__(iterator: Any) -> Any:
-            waiting = begin(iterator)
-            if waiting is None:
+            current: Pass | None = getattr(iterator, attribute, None)
+            began = clock()
+            # With very short steps, most batches are only counted: nothing else can have changed since the last.
+            quick = (
+                current and began < current.quick_until and current.quick_batches and current.meter is recorder.meter
+            )
+            if current and quick and not current.meter.waits and (idle.skips or current.meter.cuda_index is None):
+                thread = current.loader.thread
+                current.meter.waits[thread] = (current.loader, False, began)
+                current.tally.step_s += began - current.delivered_at
+                if idle.skips:
+                    idle.skips -= 1
+                waiting: Waiting = (current, thread, began, False, None)
+            elif found := begin(iterator):
+                current, waiting = None, found
+            else:
                 return original(iterator)
             try:
                 batch = original(iterator)
             except BaseException as error:
                 end(waiting, iterator, NO_BATCH, isinstance(error, StopIteration))
                 raise
-            end(waiting, iterator, batch, False)
+            if current and (now := clock()) < current.quick_until:
+                meter, tally = current.meter, current.tally
+                meter.waits.pop(thread, None)
+                meter.last_at = current.delivered_at = now
+                current.quick_batches -= 1
+                tally.wait.host_s += now - began
+                tally.batches += 1
+                tally.samples += current.rows
+            else:
+                end(waiting, iterator, batch, False)
             return batch
 
         return uncompiled(__next__, callees=False)
@@ -177,9 +201,9 @@ class LoaderHooks:
                 current.between_s, current.warmup_s, current.delivered_at = meter.between_s, meter.warmup_s, now
                 if current.stopwatch:
                     current.loaded(now)
-                current.delivered(iterator, batch)
+                current.delivered(iterator, batch, now)
             elif exhausted:
-                current.between_s = None
+                current.between_s, current.quick_batches = None, 0
                 current.exhausted()
                 loader = current.loader.loader
                 starting = bool(loader.num_workers) and not loader.persistent_workers

@@ -16,7 +16,7 @@ from nbmonitor.recording import stopwatch
 from nbmonitor.recording.meter import LoaderMeter, RunMeter
 from nbmonitor.recording.records import Loader
 
-QUEUE_EVERY_S = 0.005
+QUEUE_EVERY_S = QUICK_S = 0.005
 # The stopwatch costs tens of microseconds, so after the first batches it is used only now and then.
 FIRST_LOADS, LOAD_EVERY_S = 20, 0.2
 
@@ -36,22 +36,25 @@ class Pass:
         self.has_workers = bool(loader.loader.num_workers)
         self.queue_due_at = 0.0 if self.has_workers else float("inf")
         # An iterable data set's workers each end on a short batch, so those are counted one by one.
-        self._rows = None if loader.loader.iterable else loader.loader.batch_size
+        self.rows = 0 if loader.loader.iterable else loader.loader.batch_size or 0
+        self.quick_until, self.quick_batches = 0.0, 0  # how long, and how many, batches may be merely counted
         self._depths: deque[tuple[int, int]] = deque(maxlen=loader.loader.queue_capacity or 1)
         self.tally.passes += 1
         self.tally.worker_starts += starts_workers
 
-    def delivered(self, iterator: Any, batch: Any) -> None:
+    def delivered(self, iterator: Any, batch: Any, now: float) -> None:
         tally = self.tally
         tally.batches += 1
-        tally.samples += self._rows or rows_of(batch) or 0
+        tally.samples += self.rows or rows_of(batch) or 0
         if self.loader.loader.batch_bytes is None:
             self.loader.loader = weighed(self.loader.loader, batch)
         length = self.loader.loader.length
         if length is not None:
             left = self.loader.batches_left = length - iterator._num_yielded
-            if left == 0 and self._rows and not iterator._drop_last:
-                tally.samples -= -(stock_length(iterator._index_sampler.sampler) or 0) % self._rows
+            self.quick_until = now + QUICK_S if self.has_workers else min(now + QUICK_S, self.loader.load_due_at)
+            self.quick_batches = max(0, left - 1) if self.rows else 0
+            if left == 0 and self.rows and not iterator._drop_last:
+                tally.samples -= -(stock_length(iterator._index_sampler.sampler) or 0) % self.rows
 
     def loaded(self, now: float) -> None:
         assert self.stopwatch
@@ -98,8 +101,10 @@ def arrays_in(batch: Any, depth: int = 3) -> Iterator[Any]:
 
 
 def rows_of(batch: Any) -> int | None:
-    first = next(arrays_in(batch), None)
-    return None if first is None else int(first.shape[0]) if first.ndim else 1
+    first = batch[0] if type(batch) is list and batch else batch
+    if type(first) is not Tensor or first.is_nested:
+        first = next(arrays_in(batch), None)
+    return None if first is None else int((first.shape or (1,))[0])
 
 
 def weighed(loader: Loader, batch: Any) -> Loader:

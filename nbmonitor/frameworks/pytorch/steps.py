@@ -9,6 +9,7 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import compiler
 from torch.nn import Module
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
@@ -29,7 +30,7 @@ WATCHED_UPDATES = 8
 # Placement is looked at after 1, 2, 4, ... steps, and at least this often in inference.
 SURVEY_EVERY_S = 10.0
 
-is_compiling = compiler.is_compiling if hasattr(compiler, "is_compiling") else lambda: False
+is_traced = getattr(compiler, "is_dynamo_compiling", None) or vars(torch._utils)["is_compiling"]
 
 
 class StepHooks:
@@ -140,7 +141,7 @@ class StepHooks:
 
     @uncompiled
     def _stepped(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        if is_compiling():
+        if is_traced():
             return
         meter = self._recorder.meter
         if meter is None or UPDATES in self._faults.off:
