@@ -1,10 +1,11 @@
 """Are the verdicts, the first findings and the predicted gains right? Run: python -m benchmarks.accuracy
 
 Each workload in tests/scenarios is watched once. Then its top fix is applied, and so is any advice about
-DataLoader settings. The runs before and after are timed in turn with no monitor, and their medians compared.
+DataLoader settings. The runs before and after are timed in turn with no monitor, and the median ratio is the gain.
 """
 
 import argparse
+import operator
 import pickle
 import statistics
 from pathlib import Path
@@ -28,7 +29,8 @@ def measure(name, repeats):
     for _ in range(repeats):
         for code, seconds in times_s.items():
             seconds.append(seconds_of(name, **fixes.get(code, {})))
-    return recording, {code: statistics.median(seconds) for code, seconds in times_s.items()}
+    ratios = {code: map(operator.truediv, times_s["as written"], times_s[code]) for code in fixes}
+    return recording, {code: statistics.median(each) for code, each in ratios.items()}
 
 
 def report(results):
@@ -37,13 +39,13 @@ def report(results):
         {},
         {True: [], False: []},
     )
-    for name, (recording, times_s) in results.items():
+    for name, (recording, measured_gains) in results.items():
         run = summarize(recording).runs[0]
         wrong[name] = mistakes(run, scenarios()[name].EXPECT)
-        tried = [finding for finding in advice_in(run) if finding.code in times_s]
+        tried = [finding for finding in advice_in(run) if finding.code in measured_gains]
         rows += [[name, run.verdict, "", "", "", " ".join(wrong[name])]] * (not tried)
         for place, finding in enumerate(tried):
-            measured = times_s["as written"] / times_s[finding.code]
+            measured = measured_gains[finding.code]
             gains[place == 0].append((finding.speedup, measured))
             lead, mistaken = (["", ""], "") if place else ([name, run.verdict], " ".join(wrong[name]))
             rows.append([*lead, finding.code, gain(finding.speedup), f"{measured:.2f}×", mistaken])

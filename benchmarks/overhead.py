@@ -53,7 +53,7 @@ def traceml_turns(size):
 
 
 def step():
-    for size, rounds, settle_s in (("100us", 50, 0.7), ("20ms", 7, 10.0)):
+    for size, rounds, settle_s in (("100us", 50, 0.7), ("20ms", 5, 10.0)):
         job = Job(size)
 
         def under(tool, settle_s, job=job):
@@ -101,7 +101,7 @@ def kernel():
 
         run(LOAD * loaded)
         run(TRAINING)
-        busy = share_during(lambda run=run: run("job.train_for(90)"))
+        busy = share_during(lambda run=run: run("job.train_for(60)"))
         time.sleep(5)
         shares[loaded] = (busy, share_during(lambda: time.sleep(20)))
         idle_messages = int(client.iopub_channel.msg_ready())

@@ -47,7 +47,7 @@ def load(path: str | PathLike[str]) -> SavedRecording:
 def tune(loader: Any, *, budget_s: float = 30.0, step_s: float | None = None) -> Tuning:
     """Times other settings of a DataLoader, and prints a table and the best call. The loader is left as it was.
 
-    Each batch is followed by a step of `step_s`, or by default as long as the running monitor has measured.
+    Each batch is followed by a step of `step_s`, or by default as long as the latest monitor has measured.
     """
     from nbmonitor import tuning
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import os
+import weakref
+from collections import deque
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from nbmonitor.views.widget import LiveWidget
 
 running: list[Monitor] = []
+stopped: deque[weakref.ref[Monitor]] = deque(maxlen=1)
 
 
 class Monitor:
@@ -45,6 +48,7 @@ class Monitor:
         """Removes every hook and thread. What was recorded stays."""
         if self in running:
             running.remove(self)
+            stopped.append(weakref.ref(self))
             self._engine.stop()
 
     def reset(self) -> None:

@@ -13,7 +13,7 @@ from nbmonitor.diagnosis import words
 from nbmonitor.diagnosis.pipeline import MAX_WORKERS, pipeline_of
 from nbmonitor.diagnosis.summary import case_of
 from nbmonitor.errors import UserError
-from nbmonitor.monitoring import running
+from nbmonitor.monitoring import running, stopped
 from nbmonitor.probes.cgroup import Cgroup
 from nbmonitor.probes.host import usable_cores
 from nbmonitor.stacks.names import name_of
@@ -86,11 +86,12 @@ def tune(loader: Any, budget_s: float = DEFAULT_BUDGET_S, step_s: float | None =
 
 def _measured_step(loader: Any) -> tuple[float, float] | None:
     """From the latest training on this loader, or else on one over the same kind of data set."""
-    if not running:
+    monitor = running[-1] if running else stopped[0]() if stopped else None
+    if monitor is None:
         return None
     name = name_of(lambda value: value is loader, sys._getframe())
     dataset = type(getattr(loader, "dataset", None)).__name__
-    recording = running[-1]._engine.recording()
+    recording = monitor._engine.recording()
     for run in (run for run in reversed(recording.runs) if run.trains):
         case = case_of(recording, run)
         for stall in sorted(case.stalls, key=lambda stall: stall.loader.name != name):

@@ -32,6 +32,8 @@ class LoaderSummary:
     queue_capacity: int | None
     worker_start_s: float
     samples: int | None
+    batches_per_s: float | None  # while the loop was on this loader
+    samples_per_s: float | None
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSu
             queue_capacity=case.run.loaders[name].queue_capacity,
             worker_start_s=counts.start.host_s,
             samples=counts.samples or None,
+            batches_per_s=_rate(counts.batches, counts.in_use_s),
+            samples_per_s=_rate(counts.samples, counts.in_use_s),
         )
         for name, counts in tally.loaders.items()
     ]
@@ -147,9 +151,9 @@ def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSu
         verdict=verdict,
         headline=headline(case, verdict),
         time_s=case.time,
-        steps_per_s=case.steps / tally.active_s if case.steps > 1 and tally.active_s else None,
-        batches_per_s=tally.batches / tally.active_s if loaders and tally.active_s else None,
-        samples_per_s=tally.samples / tally.active_s if tally.samples and tally.active_s else None,
+        steps_per_s=_rate(case.steps, tally.active_s),
+        batches_per_s=_rate(tally.batches, tally.active_s),
+        samples_per_s=_rate(tally.samples, tally.active_s),
         loaders=loaders,
         gpu_lost_s=_gpu_lost_s(case, verdict),
         compute_s=case.phases_s,
@@ -157,6 +161,10 @@ def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSu
         gpus=[_gpu(case, gpu) for gpu in case.machine.gpus],
         findings=ranked((finding for rule in rules.OF_RUN for finding in rule(case, verdict)), muted),
     )
+
+
+def _rate(count: int, seconds: float) -> float | None:
+    return count / seconds if count > 1 and seconds > 0 else None
 
 
 def _gpu_lost_s(case: Case, verdict: Verdict) -> float | None:

@@ -71,6 +71,10 @@ class LoaderTally:
     first_load: Load = field(default_factory=Load)  # each worker's first batch
     lines: dict[str, float] = field(default_factory=dict)  # sampled seconds of loading, by site
 
+    @property
+    def in_use_s(self) -> float:
+        return self.step_s + self.wait.host_s + self.start.host_s
+
 
 @dataclass
 class Tally:

@@ -34,7 +34,7 @@ def variables(frame: FrameType) -> dict[str, Any]:
 def user_frames(frame: FrameType | None) -> Iterator[FrameType]:
     """From the innermost outwards."""
     while frame:
-        if is_users(frame.f_code.co_filename):
+        if is_users(frame.f_code.co_filename) or frame.f_code.co_filename == "<string>":  # python -c, or exec
             yield frame
         frame = frame.f_back
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 FRAME_S = 1.0
 SLOWEST_FRAME_S = 5.0
-SLOWER_EVERY_S = 600.0
+EAGER_S, SLOWER_EVERY_S = 15.0, 600.0
 
 
 class Pacing:
@@ -22,7 +22,8 @@ class Pacing:
             return last_frame
         if self._busy_since is None:
             self._busy_since, self._drawn_at = now, now - self._frame_s + FRAME_S / 2
-        period_s = min(SLOWEST_FRAME_S, self._frame_s + (now - self._busy_since) // SLOWER_EVERY_S)
+        busy_s = now - self._busy_since
+        period_s = min(SLOWEST_FRAME_S, self._frame_s + (busy_s > EAGER_S) + busy_s // SLOWER_EVERY_S)
         if now - self._drawn_at < 0.9 * period_s:
             return False
         self._drawn_at, self.drawn_while_busy = now, True

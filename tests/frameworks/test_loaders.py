@@ -39,6 +39,7 @@ def test_wait_agrees_with_a_stopwatch_and_no_workers_means_no_queue():
     (seen,) = only_run(monitor)["loaders"]
     assert seen["wait_s"] == pytest.approx(waited_s, rel=0.1)
     assert (seen["samples"], seen["queue_mean"], seen["queue_capacity"]) == (30, None, None)
+    assert seen["samples_per_s"] == pytest.approx(30 / waited_s, rel=0.1)
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
