@@ -8,13 +8,14 @@ import contextlib
 import importlib.util
 import json
 import multiprocessing
+import operator
 import os
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,7 @@ from tests.support.kernel import LOAD, execute
 from tests.support.long_run import LongRun
 
 STEPS = Path(__file__).with_name("steps.py")
+SETTLE_S, TIMED_S, BLOCKS = 20, 35, 9
 TRAINING = "from benchmarks.steps import Job\njob = Job('20ms')"
 
 
@@ -37,45 +39,48 @@ def spread(values, unit):
     return f"{middle:.3g} {unit} (quartiles {low:.3g} to {high:.3g})"
 
 
+def _take_turns(job, tool):
+    with nbmonitor.monitor() if tool == "nbmonitor" else contextlib.nullcontext():
+        job.take_turns(tool, torch.profiler.profile if tool == "torch.profiler" else contextlib.nullcontext)
+
+
 @contextlib.contextmanager
-def traceml_turns(size):
-    """TraceML cannot be switched off again, so it has a process of its own, which waits for its turn."""
-    for name in ("turns", "answers"):
-        Path(name).unlink(missing_ok=True)
-        os.mkfifo(name)
-    command = [Path(sys.executable).with_name("traceml"), "run", STEPS, "--args", size]
-    with (
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),
-        open("turns", "w", buffering=1) as turns,
-        open("answers") as answers,
-    ):
+def turns_of(job, tool):
+    """A process for each tool, forked from one warm parent so that they differ in nothing else."""
+    for pipe in ("turns", "answers"):
+        Path(f"{tool}.{pipe}").unlink(missing_ok=True)
+        os.mkfifo(f"{tool}.{pipe}")
+    if tool == "TraceML":
+        command = [Path(sys.executable).with_name("traceml"), "run", STEPS, "--args", job.size]
+        end = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait
+    else:
+        child = multiprocessing.get_context("fork").Process(target=_take_turns, args=(job, tool))
+        child.start()
+        end = child.join
+    with open(f"{tool}.turns", "w", buffering=1) as turns, open(f"{tool}.answers") as answers:
         yield lambda: print(file=turns) or float(answers.readline())
+    end()
 
 
 def step():
-    for size, rounds, settle_s in (("100us", 50, 0.7), ("20ms", 5, 10.0)):
-        job = Job(size)
-
-        def under(tool, settle_s, job=job):
-            with tool():
-                return job.cpu_us_a_step(settle_s=settle_s)
-
-        tools = {
-            "nbmonitor": partial(under, nbmonitor.monitor, settle_s),
-            "torch.profiler": partial(under, torch.profiler.profile, 0.005),
-        }
+    """The tools take short turns, so a machine that changes speed changes it for all of them."""
+    tools = ["bare", "bare again", "nbmonitor", "torch.profiler"]
+    tools += ["TraceML"] * bool(importlib.util.find_spec("traceml_ai"))
+    for size in ("100us", "20ms"):
+        job, rounds, order = Job(size), [], random.Random(0)
+        job.train_for(0.5)
         with contextlib.ExitStack() as stack:
-            if importlib.util.find_spec("traceml_ai"):
-                tools["TraceML"] = stack.enter_context(traceml_turns(size))
-            bare, added = [], {name: [] for name in tools}
-            for _ in range(rounds):
-                for name, measure in tools.items():
-                    watched = measure()
-                    bare.append(job.cpu_us_a_step())
-                    added[name].append(watched - bare[-1])
-        print(f"CPU time of the training thread, for the {size} step. Bare: {spread(bare, 'µs')}. Added by:")
-        for name, values in added.items():
-            print(f"  {name:<16}{spread(values, 'µs')}")
+            turns = {tool: stack.enter_context(turns_of(job, tool)) for tool in tools}
+            began = time.monotonic()
+            while (age_s := time.monotonic() - began) < SETTLE_S + TIMED_S:
+                answers = {tool: turns[tool]() for tool in order.sample(tools, len(tools))}
+                rounds += [answers] * (age_s >= SETTLE_S)
+        # Means within a block, so that a cost which comes only now and then still counts.
+        blocks = [rounds[start::BLOCKS] for start in range(BLOCKS)]
+        means = {tool: [statistics.fmean(each[tool] for each in block) for block in blocks] for tool in tools}
+        print(f"CPU time of the training thread, for the {size} step. Bare: {spread(means['bare'], 'µs')}. Added by:")
+        for tool in tools[1:]:
+            print(f"  {tool:<16}{spread(list(map(operator.sub, means[tool], means['bare'])), 'µs')}")
 
 
 def other_threads_s(process):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import sys
 import time
 
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-TIMED_STEPS = {"100us": 200, "20ms": 30}
+STEPS_A_TURN = {"100us": 100, "20ms": 3}
 
 
 class Tiny(nn.Linear):
@@ -29,30 +30,34 @@ class Job:
         self.size = size
         self.model = Tiny(0.02 if size == "20ms" else 0.0)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
-        self.loader = DataLoader([torch.ones(8)] * 100_000, batch_size=2)
+        self.loader = DataLoader([torch.ones(8)] * 400_000, batch_size=2)
 
     def step(self, x):
         self.optimizer.zero_grad()
         self.model(x).sum().backward()
         self.optimizer.step()
 
-    def cpu_us_a_step(self, around=contextlib.nullcontext, settle_s=0.005):
-        """Timed after the tool has had that long to settle."""
-        batches = iter(self.loader)
-        self.train_for(settle_s, batches, around)
-        began = time.thread_time()
-        for x in itertools.islice(batches, TIMED_STEPS[self.size]):
-            with around():
-                self.step(x)
-        return 1e6 * (time.thread_time() - began) / TIMED_STEPS[self.size]
-
-    def train_for(self, seconds, batches=None, around=contextlib.nullcontext):
+    def train_for(self, seconds):
         ends_at = time.monotonic() + seconds
-        for x in self.loader if batches is None else batches:
-            with around():
-                self.step(x)
+        for x in self.loader:
+            self.step(x)
             if time.monotonic() > ends_at:
                 break
+
+    def take_turns(self, tool, around_turn=contextlib.nullcontext, around_step=contextlib.nullcontext):
+        """Answers each line in one pipe with a turn's CPU microseconds a step in the other."""
+        batches, count = iter(self.loader), STEPS_A_TURN[self.size]
+        with open(f"{tool}.turns") as turns, open(f"{tool}.answers", "w", buffering=1) as answers:
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # this thread only: cores differ in speed
+            for _ in turns:
+                with around_turn():
+                    self.step(next(batches))  # warms the caches that the other tools have used meanwhile
+                    began = time.thread_time()
+                    for x in itertools.islice(batches, count):
+                        with around_step():
+                            self.step(x)
+                    used_s = time.thread_time() - began
+                print(1e6 * used_s / count, file=answers)
 
 
 if __name__ == "__main__":
@@ -60,6 +65,4 @@ if __name__ == "__main__":
 
     traceml_ai.init(mode="auto")
     job = Job(sys.argv[1])
-    with open("turns") as turns, open("answers", "w", buffering=1) as answers:
-        for _ in turns:
-            print(job.cpu_us_a_step(lambda: traceml_ai.trace_step(job.model)), file=answers)
+    job.take_turns("TraceML", around_step=lambda: traceml_ai.trace_step(job.model))

@@ -32,6 +32,11 @@ def test_a_busy_cpu_beside_a_busy_gpu_is_no_alarm():
     assert codes(summary["findings"], alarms_only=True) == []
 
 
+def test_one_core_that_spins_for_the_gpu_is_no_bottleneck():
+    summary = judged(run(wait_s=1, idle_s=0.5, util=96, readings={series.CPU_MAIN: 1}))
+    assert (summary["verdict"], summary["findings"]) == ("compute-bound", [])
+
+
 def test_unread_utilisation_is_null_and_the_headline_says_so():
     summary = judged(run(wait_s=1, idle_s=0.5))
     assert (summary["gpus"][0]["util_mean"], summary["time_s"]["host"]) == (None, None)

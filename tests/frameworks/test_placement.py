@@ -55,6 +55,22 @@ def test_cpu_batches_and_a_cpu_copy_for_averaging_are_normal(busy_gpu):
     assert run["headline"].startswith("GPU busy 9")
 
 
+class TakesCpuInputs(Net):
+    """Moves its own input, and packs it by lengths that have to stay on the CPU."""
+
+    def forward(self, x):
+        lengths = torch.full((len(x),), 4)
+        packed = nn.utils.rnn.pack_padded_sequence(x.to("cpu")[..., None], lengths, batch_first=True)
+        return super().forward(packed.data.reshape(-1, 4))
+
+
+@pytest.mark.parametrize("wrap", [lambda net: net, nn.DataParallel], ids=["plain", "DataParallel"])
+def test_cpu_inputs_and_lengths_are_normal(busy_gpu, wrap):
+    net = wrap(to_cuda(TakesCpuInputs(0.03)))
+    run = watch(lambda: fed(model=net))
+    assert (run["verdict"], run["findings"]) == ("compute-bound", [])
+
+
 def test_offloading_is_deliberate(busy_gpu):
     net = Net(0.03)
     to_cuda(net.head)

@@ -10,15 +10,9 @@ import torch
 class TorchCuda:
     def stream(self, index: int) -> Any:
         """The stream that work for that device goes to, or None where touching it could do harm."""
-        cuda = torch.cuda
-        if not cuda.is_initialized():
+        if not torch.cuda.is_initialized() or torch.cuda.is_current_stream_capturing():
             return None
-        # Asking about capture uses the current device, which for a model on cuda:1 may have no context.
-        # Capture makes its own device the current one, so there is none to ask about in that case.
-        has_context = vars(torch._C)["_cuda_hasPrimaryContext"]  # only in builds with CUDA
-        if has_context(cuda.current_device()) and cuda.is_current_stream_capturing():
-            return None
-        return cuda.current_stream(index)
+        return torch.cuda.current_stream(index)
 
     def event(self) -> Any:
         return torch.cuda.Event(enable_timing=True)
