@@ -121,6 +121,11 @@ def test_a_cause_replaces_the_line_that_it_explains_and_outranks_workers():
     assert codes(judged(indexing)["findings"]) == ["row-by-row", "more-workers", "slow-loader"]
 
 
+def test_cheap_rows_are_not_blamed_for_workers_that_restart():
+    restarting = replace(loading(0.8, 30, 1, counts=RESTARTS), sites={})
+    assert codes(judged(restarting)["findings"]) == ["worker-restart", "slow-loader"]
+
+
 def test_no_queue_is_spoken_of_where_there_is_none():
     assert "queue" not in str(judged(loading(70, 30, line=0.5))["findings"])
 

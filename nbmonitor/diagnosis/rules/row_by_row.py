@@ -28,6 +28,8 @@ def applies(stall: Stall, now: Pipeline) -> bool:
     loader = stall.loader
     if loader.iterable or (loader.batch_size or 0) < MIN_BATCH or now.load_wait_s > now.load_cpu_s:
         return False
+    if stall.start_s > stall.data_s:  # the wait is for workers to start, not for rows
+        return False
     # The user's own collate function, or a library under their line, is a cause of its own.
     other_work = sum(
         line.share
