@@ -141,6 +141,7 @@ def _long_run():
     process, job, director = psutil.Process(), LongRun(), Director()
     before, largest = process.memory_info().rss, 0
     for hour in range(1, 121):
+        job.poll_s = 0.5 if hour <= 12 else 10.0  # or this would take a quarter of an hour
         job.train(3600)
         recording = job.recorder.recording()
         largest = max(

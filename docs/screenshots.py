@@ -24,7 +24,7 @@ def main():
                 page.emulate_media(color_scheme=theme)
                 page.wait_for_timeout(2000)
                 notebook.start(index)
-                page.wait_for_timeout(7000 if index == STARVED else 4000)
+                page.wait_for_timeout(10_000 if index == STARVED else 5000)
                 notebook.cell(LOAD).screenshot(path=REPOSITORY / f"docs/dashboard-{name}.png")
                 notebook.finish()
         finally:

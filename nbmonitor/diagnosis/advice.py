@@ -30,7 +30,7 @@ IN_LOADER: Table = (
     ),
     (
         r"^PIL\.|Image\.open|imread|imdecode|read_image|\.resize\(|dcmread",
-        "Decode and resize the images once, before training, and store them at the size that the model takes.",
+        "Decode and resize the images once, before training, and keep the result.",
     ),
     (r"tokeniz", "Tokenise once, before training, or whole batches at a time with a fast tokenizer."),
     (

@@ -24,6 +24,8 @@ class OpenRun:
         # Readings taken since the run last moved on. They count only if it goes on after them.
         self._pending: dict[str, Mean] = {}
         self._history: deque[Tally] = deque([Tally()])
+        self._standing: dict[str, tuple[float | None, float]] = {}
+        self._finished: dict[str, tuple[float, int]] = {}  # each loader's whole waits, as of the last poll
 
     def add(self, began: float, now: float, readings: Readings) -> Readings:
         """Takes one poll's readings, and returns what the run did in that time."""
@@ -45,7 +47,14 @@ class OpenRun:
             self._history.append(replace(tally, readings=since(self._readings, None)))
             while len(self._history) > 2 and tally.active_s - self._history[1].active_s >= RECENT_S:
                 self._history.popleft()
-        return self._rates(added)
+        return self._held(self._rates(added), now, tally)
+
+    def _held(self, rates: Readings, now: float, tally: Tally) -> Readings:
+        """A step may span several polls. Its rates stand until the next is due, or a chart would have only dots."""
+        step_s = tally.active_s / max(1, tally.batches, tally.updates or tally.forwards)
+        standing = {name: entry for name, entry in self._standing.items() if now - entry[1] < 2 * step_s}
+        self._standing = standing | {name: (value, now) for name, value in rates.items()}
+        return {name: value for name, (value, _) in self._standing.items()}
 
     def _keep_pending(self, share: float) -> None:
         for name, mean in self._pending.items():
@@ -68,13 +77,21 @@ class OpenRun:
             )
             rates[series.STALL] = min(1.0, max(0.0, stalled_s / added.active_s))
         for name, tally in added.loaders.items():
-            if tally.batches or tally.wait.host_s > 0:
-                wait_ms = 1000 * max(0.0, tally.wait.host_s) / max(1, tally.batches)
-                rates[series.of_loader(name, series.LOADER_WAIT)] = wait_ms
+            if (wait_s := self._wait_s(name)) is not None:
+                rates[series.of_loader(name, series.LOADER_WAIT)] = 1000 * wait_s
             depth, capacity = tally.queue.value, loaders[name].queue_capacity
             if depth is not None and capacity:
                 rates[series.of_loader(name, series.LOADER_QUEUE)] = max(0.0, 100 * depth / capacity)
         return rates
+
+    def _wait_s(self, name: str) -> float | None:
+        """The mean of the waits that ended since the last poll, or else the length of one that goes on."""
+        counts, before = self.meter.loaders[name].tally, self._finished.get(name, (0.0, 0))
+        waited_s, batches = self._finished[name] = (counts.wait.host_s, counts.batches)
+        if batches > before[1]:
+            return (waited_s - before[0]) / (batches - before[1])
+        going_on_s = self._history[-1].loaders[name].wait.host_s - waited_s
+        return going_on_s if going_on_s > waited_s / max(1, batches) else None
 
     def _throughput(self) -> Readings:
         """Over a few polls: one may hold just two or three steps, and the chart would zigzag."""

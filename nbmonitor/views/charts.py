@@ -32,7 +32,6 @@ class Line:
     dash: str = "solid"
     right: bool = False  # on the panel's second axis
     peaks: bool = False  # merged points show their highest value
-    stacked: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,8 +80,8 @@ def _wait_panel(present: Sequence[str]) -> Panel:
 
 def _cpu_panel(machine: Machine) -> Panel:
     lines = [
-        Line("training process", series.CPU_MAIN, BLUE, " cores", stacked=True),
-        Line("workers", series.CPU_WORKERS, PURPLE, " cores", dash="dot", stacked=True),
+        Line("training process", series.CPU_MAIN, BLUE, " cores"),
+        Line("workers", series.CPU_WORKERS, PURPLE, " cores", dash="dot"),
     ]
     limit = f", of {round(machine.cores, 2):g}" if machine.cores else ""
     return Panel(f"CPU cores in use{limit}", lines, top=machine.cores)
@@ -161,7 +160,7 @@ def _rows(points: Sequence[Point]) -> list[tuple[float, Point | None]]:
 def _trace(line: Line, number: int, rows: list[tuple[float, Point | None]]) -> dict[str, Any]:
     spreads = [point and point.values.get(line.series) for _, point in rows]
     values = [spread and (spread.high if line.peaks else spread.mean) * line.scale for spread in spreads]
-    trace: dict[str, Any] = {
+    return {
         "name": html.escape(line.name, quote=False),  # plotly reads tags in its labels
         "y": [v and (round(v) if v >= 20 else round(v, 2)) for v in values],
         "mode": "lines",
@@ -171,9 +170,6 @@ def _trace(line: Line, number: int, rows: list[tuple[float, Point | None]]) -> d
         "legend": _id("legend", number),
         "hovertemplate": f"%{{y}}{line.unit}",
     }
-    if line.stacked and None not in values:  # plotly draws a stack's gaps as zeros
-        trace["stackgroup"] = "cpu"
-    return trace
 
 
 def _id(kind: str, number: int) -> str:
