@@ -138,7 +138,7 @@ def speedup(case: Case, seconds: float, doubt: float = 0.2) -> Speedup:
 
 
 def gain(case: Case, stall: Stall, now: Pipeline, changed: Pipeline, doubt: float = 0.2) -> Speedup:
-    return speedup(case, saved_s(stall, now, changed), doubt)
+    return speedup(case, max(0.0, saved_s(stall, now, changed)), doubt)
 
 
 def best_workers(case: Case, stall: Stall, now: Pipeline) -> tuple[int, Speedup]:

@@ -31,6 +31,7 @@ class Line:
     scale: float = 1.0
     dash: str = "solid"
     right: bool = False  # on the panel's second axis
+    in_legend: bool = True  # where room is short, the panel's title explains the dotted lines instead
     peaks: bool = False  # merged points show their highest value
 
 
@@ -50,14 +51,15 @@ def _panels(machine: Machine, present: Sequence[str]) -> list[Panel]:
 
 
 def _gpu_panel(machine: Machine) -> Panel:
-    lines = []
+    lines, alone = [], len(machine.gpus) == 1
     for gpu, color in zip(machine.gpus[:MAX_GPUS], (GREEN, BLUE, PURPLE, ORANGE), strict=False):
-        prefix = f"cuda:{gpu.index} " if len(machine.gpus) > 1 else ""
-        lines.append(Line(f"{prefix}busy", series.of_gpu(gpu.slot, series.GPU_UTIL), color, "%"))
+        name = f"cuda:{gpu.index}"
+        lines.append(Line("busy" if alone else name, series.of_gpu(gpu.slot, series.GPU_UTIL), color, "% busy"))
         if gpu.memory_bytes:
-            memory = series.of_gpu(gpu.slot, series.GPU_MEMORY)
-            lines.append(Line(f"{prefix}memory", memory, color, "%", 100 / gpu.memory_bytes, "dot", peaks=True))
-    return Panel("GPU use and memory", lines, top=100, suffix="%")
+            memory, scale = series.of_gpu(gpu.slot, series.GPU_MEMORY), 100 / gpu.memory_bytes
+            label = "memory" if alone else f"{name} memory"
+            lines.append(Line(label, memory, color, "%", scale, "dot", in_legend=alone, peaks=True))
+    return Panel("GPU use and memory" if alone else "GPU use, and memory (dotted)", lines, top=100, suffix="%")
 
 
 def _throughput_panel(present: Sequence[str]) -> Panel:
@@ -72,9 +74,9 @@ def _wait_panel(present: Sequence[str]) -> Panel:
     for name, color in zip(names, (ORANGE, PURPLE), strict=False):
         label = name if len(name) <= 16 else f"{name[:15]}…"
         lines.append(Line(label, series.of_loader(name, series.LOADER_WAIT), color, " ms", peaks=True))
-        lines.append(Line("queue", series.of_loader(name, series.LOADER_QUEUE), color, "% full", 1, "dot", True))
+        lines.append(Line("queue", series.of_loader(name, series.LOADER_QUEUE), color, "% full", 1, "dot", True, False))
     queued = any(line.right and line.series in present for line in lines)
-    title = "Wait per batch" + (", and batches ready" if queued else "")
+    title = "Wait per batch" + (", and queue (dotted)" if queued else "")
     return Panel(title, lines, suffix=" ms", right_top=100, right_suffix="%")
 
 
@@ -164,6 +166,7 @@ def _trace(line: Line, number: int, rows: list[tuple[float, Point | None]]) -> d
         "name": html.escape(line.name, quote=False),  # plotly reads tags in its labels
         "y": [v and (round(v) if v >= 20 else round(v, 2)) for v in values],
         "mode": "lines",
+        "showlegend": line.in_legend,
         "line": {"color": line.color, "width": 1.6, "dash": line.dash},
         "xaxis": _id("x", number),
         "yaxis": _id("y", number + 4 * line.right),

@@ -24,7 +24,7 @@ def test_the_users_text_stays_text(open_offline, tmp_path):
     recording = job.recorder.recording()
     page = open_offline(snapshot.write(recording, (), tmp_path / "report.html"))
     expect(page.locator("[data-nbmonitor-verdict]").first).to_contain_text(HOSTILE[:60])
-    expect(page.locator(".legendtext", has_text="</script><img")).to_be_visible()
+    expect(page.locator(".legend2text", has_text="</script><img")).to_be_visible()
     assert page.locator("img[src=x], a").count() == 0
     assert page.evaluate("window.ran") is None
     assert "\x1b" not in text.whole(recording)

@@ -1,7 +1,9 @@
-import gc
+import contextlib
 import os
 import signal
+import sys
 import time
+import traceback
 from pathlib import Path
 
 import psutil
@@ -11,7 +13,7 @@ from torch.utils.data import DataLoader
 
 import nbmonitor
 from tests.support.results import only_run
-from tests.support.training import Net, Rows, train
+from tests.support.training import Net, Rows, sgd, train
 
 TRAINING = "from tests.support.training import *\nimport os, subprocess, sys\ntorch.set_num_threads(1)\nstarved(0.3)\n"
 
@@ -61,25 +63,31 @@ def test_a_killed_worker_raises_torchs_own_error():
 
 
 @pytest.mark.parametrize("error", [TimeoutError, KeyboardInterrupt])
-def test_what_the_users_alarm_raises_always_arrives(error):
+def test_what_the_users_alarm_raises_always_arrives(error, monkeypatch):
     def ring(number, frame):
+        places.append(traceback.extract_stack(frame))
         raise error
 
-    before, loader, model = signal.signal(signal.SIGALRM, ring), DataLoader(Rows(20_000)), Net()
+    places, dropped, lost = [], [], []
+    # Python itself drops what is raised inside a finalizer, and reports it here.
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: dropped.append(len(places)))
+    before, loader, model = signal.signal(signal.SIGALRM, ring), DataLoader(Rows(2000)), Net()
+    optimizer = sgd(model)
     train(DataLoader(Rows(1)))
-    gc.collect()  # Python itself drops what is raised inside a finalizer of earlier tests' garbage
     try:
         with nbmonitor.monitor() as monitor:
             for attempt in range(300):
                 # An interrupt inside torch's optimizer can leave gradients switched off.
-                with torch.enable_grad(), pytest.raises(error):  # noqa: PT012
+                with torch.enable_grad(), contextlib.suppress(error):
                     signal.setitimer(signal.ITIMER_REAL, 0.001 + attempt * 1e-5)
-                    train(loader, model)
+                    train(loader, model, optimizer=optimizer)
+                    lost += [places[-1][-6:]] * (len(places) not in dropped)
             last = DataLoader(Rows(9))
             train(last)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+    assert (len(places), lost) == (300, [])
     assert monitor._engine.faults.off == {}
     assert only_run(monitor)["loaders"][-1]["batches"] == 9
 

@@ -19,6 +19,7 @@ def test_twelve_hours_keep_their_totals_and_their_spike_in_a_small_frame():
     assert len(recording.points) <= 600
     assert max(next(trace for trace in scene.figure["data"] if trace["name"] == "RAM")["y"]) == 99
     (run,) = summarize(recording).runs
+    assert all(finding.speedup.expected > 1 for finding in run.findings if finding.speedup)
     assert (run.steps, run.duration_s) == (43_200_000, pytest.approx(43_200))
 
 

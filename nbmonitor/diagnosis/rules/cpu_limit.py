@@ -31,7 +31,8 @@ def applies(case: Case, stall: Stall, now: Pipeline) -> bool:
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
     for stall, now in pipeline.starved(case, verdict):
-        if applies(case, stall, now):
+        gain = pipeline.gain(case, stall, now, replace(now, load_cpu_s=0.0), doubt=0.3)
+        if gain.expected >= WORTH_A_CHANGE and applies(case, stall, now):
             yield Finding(
                 CODE,
                 case.severity_of(stall.total_s),
@@ -40,5 +41,5 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
                 f"{words.count(round(now.cores, 2), 'core')}.",
                 "Compute the examples once and cache them, or move the augmentation to the GPU (Kornia, DALI).",
                 loader=stall.loader.name,
-                speedup=pipeline.gain(case, stall, now, replace(now, load_cpu_s=0.0), doubt=0.3),
+                speedup=gain,
             )
