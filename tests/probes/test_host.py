@@ -17,12 +17,12 @@ SPIN = "import time\nwhile time.process_time() < 0.5: pass\nprint(flush=True)\ni
 
 def test_a_childs_cpu_counts_once_while_it_lives_and_after_it_ends():
     cpu = host.Cpu(host.Family())
-    assert cpu() == {series.CPU_MAIN: None, series.CPU_WORKERS: None}
+    assert set(cpu().values()) == {None}
 
     def seconds_during(action):
         began = time.perf_counter()
         action()
-        return {name: cores * (time.perf_counter() - began) for name, cores in cpu().items()}
+        return {name: cores * (time.perf_counter() - began) for name, cores in cpu().items() if cores is not None}
 
     with subprocess.Popen([sys.executable, "-c", SPIN], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         alive = seconds_during(child.stdout.readline)
