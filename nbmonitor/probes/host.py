@@ -129,13 +129,16 @@ class ProcessMemory:
     def __init__(self, family: Family) -> None:
         self._family = family
         self._workers_bytes: int | None = None
+        self._began_at = time.perf_counter()
         self._due_at = 0.0
 
     def __call__(self) -> Readings:
-        began = time.perf_counter()
-        if began >= self._due_at or not self._family:
+        now, began_s = time.perf_counter(), time.thread_time()
+        if now >= self._due_at or not self._family:
             self._workers_bytes = sum(self._family.each(lambda process: process.memory_full_info().uss))
-            self._due_at = began + (time.perf_counter() - began) / RARE_READING_BUDGET
+            rare_s = (time.thread_time() - began_s) / RARE_READING_BUDGET
+            # More often while the monitor is young, so that a fast leak is seen before it is too late.
+            self._due_at = now + min(rare_s, max(rare_s / 20, (now - self._began_at) / 10))
         return {series.RAM_MAIN: self._family.own.memory_info().rss, series.RAM_WORKERS: self._workers_bytes}
 
 

@@ -13,6 +13,7 @@ from nbmonitor.recording.records import Machine, Recording
 from nbmonitor.recording.timeline import Point
 
 CODE = "ram-growth"
+WINDING_DOWN_POINTS = 2  # as a run ends its workers exit, and their memory drops
 IN_MAIN = (
     "Look for a list that keeps tensors with their graphs or batches: keep `loss.item()` or "
     "`output.detach()`. Outside training, work in chunks."
@@ -25,7 +26,7 @@ IN_WORKERS = (
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
     if case.run.trains:
-        yield from _found(case.machine, case.points)
+        yield from _found(case.machine, case.points if case.run.live else case.points[:-WINDING_DOWN_POINTS])
 
 
 def check_recording(recording: Recording) -> Iterator[Finding]:
@@ -38,8 +39,8 @@ def _found(machine: Machine, points: Sequence[Point]) -> Iterator[Finding]:
         return
     room = machine.ram_bytes - used
     in_main = trend.growth(points, series.RAM_MAIN, room)
-    growth = in_main or trend.growth(points, series.RAM, room)
-    # Workers' own memory is read rarely, so it only confirms that the growth is not another program's.
+    growth = in_main or trend.growth(points, series.RAM, room) or trend.growth(points, series.RAM_WORKERS, room)
+    # Workers' own memory is read rarely, so the total is tried first. It must not be another program's.
     if growth and (in_main or trend.rise(points, series.RAM_WORKERS, growth.since_s) >= trend.LEAST_BYTES):
         yield Finding(
             CODE,
