@@ -76,6 +76,7 @@ class Loader:
     iterable: bool = False
     length: int | None = None
     in_order: bool = True
+    collates_items: bool = True  # or else the data set gives whole batches
     batch_bytes: int | None = None
     batch_tensors: int | None = None
     batches_on_cuda: bool = False

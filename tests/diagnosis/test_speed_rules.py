@@ -126,6 +126,10 @@ def test_cheap_rows_are_not_blamed_for_workers_that_restart():
     assert codes(judged(restarting)["findings"]) == ["worker-restart", "slow-loader"]
 
 
+def test_whole_batches_from_a_batch_sampler_are_not_row_by_row():
+    assert "row-by-row" not in codes(judged(loading(5, 2, batch_size=512, collates_items=False))["findings"])
+
+
 def test_no_queue_is_spoken_of_where_there_is_none():
     assert "queue" not in str(judged(loading(70, 30, line=0.5))["findings"])
 

@@ -26,7 +26,8 @@ def _sliced_s(stall: Stall) -> float:
 
 def applies(stall: Stall, now: Pipeline) -> bool:
     loader = stall.loader
-    if loader.iterable or (loader.batch_size or 0) < MIN_BATCH or now.load_wait_s > now.load_cpu_s:
+    by_row = loader.collates_items and not loader.iterable
+    if not by_row or (loader.batch_size or 0) < MIN_BATCH or now.load_wait_s > now.load_cpu_s:
         return False
     if stall.start_s > stall.data_s:  # the wait is for workers to start, not for rows
         return False

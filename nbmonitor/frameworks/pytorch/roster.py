@@ -89,6 +89,7 @@ def _describe(name: str, dataset: Any, sampler: Any, source: Any) -> Loader:
         persistent_workers=bool(setting("persistent_workers")),
         pin_memory=bool(setting("pin_memory")),
         in_order=setting("in_order") is not False,
+        collates_items=bool(source._auto_collation),
         iterable=iterable,
         length=None if iterable else stock_length(sampler),
     )
