@@ -71,6 +71,7 @@ def test_the_dashboard_is_live_while_a_cell_is_busy(lab, page, open_offline, tmp
     saved = notebook.save()
     assert 'data-nbmonitor-verdict=\\"waiting-for-data' in json.dumps(saved.cells[0])
     assert len(json.dumps(saved)) < 200_000
+    assert "switched off" not in json.dumps(saved)
     assert saved.cells[2].outputs[0].text == "mine\n"
     page.reload()
     notebook.wait_until_ready()
