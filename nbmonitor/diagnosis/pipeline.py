@@ -9,7 +9,8 @@ from nbmonitor.diagnosis.case import Case, Stall
 from nbmonitor.diagnosis.finding import Speedup
 from nbmonitor.recording import series
 
-# Measured on Linux: passing a batch from a worker costs each side a fixed time, and more for each tensor and byte.
+# These costs are fitted to the accuracy benchmark, not measured one by one.
+# Passing a batch from a worker costs each side a fixed time, and more for each tensor and byte.
 HAND_OVER_S, HAND_OVER_TENSOR_S, HAND_OVER_BYTES_PER_S = 0.0004, 0.0005, 2e9
 FORK_S = 0.025
 # Work that shares the cores with other work runs this much slower than it does alone.
@@ -76,7 +77,7 @@ def _cold_s(case: Case, step_s: float) -> float:
 def pipeline_of(case: Case, stall: Stall) -> Pipeline | None:
     """None if the making of this loader's batches was not seen."""
     loader, tally = stall.loader, stall.tally
-    load = tally.load if tally.load.batches > 0 else tally.first_load
+    load = tally.usual_load
     if load.batches <= 0 or load.wall_s <= 0 or tally.batches <= 0 or not case.machine.cores:
         return None
     busy_s = load.cpu_s + (load.helper_cpu_s if loader.num_workers else 0.0)

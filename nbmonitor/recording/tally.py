@@ -72,6 +72,11 @@ class LoaderTally:
     lines: dict[str, float] = field(default_factory=dict)  # sampled seconds of loading, by site
 
     @property
+    def usual_load(self) -> Load:
+        """Workers' first batches stand in only where there were no others."""
+        return self.load if self.load.batches > 0 else self.first_load
+
+    @property
     def in_use_s(self) -> float:
         return self.step_s + self.wait.host_s + self.start.host_s
 

@@ -18,7 +18,7 @@ def saved_s(case: Case, stall: Stall) -> float:
     starts = stall.tally.worker_starts
     if stall.loader.persistent_workers or starts < 2:
         return 0.0
-    load = stall.tally.load if stall.tally.load.batches > 0 else stall.tally.first_load
+    load = stall.tally.usual_load
     first_batch_s = load.wall_s / load.batches if load.batches > 0 else 0.0
     return max(0.0, stall.start_s / starts - first_batch_s) * (starts - 1)
 
