@@ -5,11 +5,12 @@ In a notebook, `%load_ext nbmonitor` is all that it takes. Elsewhere, use `with 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nbmonitor.version import __version__
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from os import PathLike
 
     from IPython.core.interactiveshell import InteractiveShell
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     from nbmonitor.saved import SavedRecording
     from nbmonitor.tuning import Tuning
 
-__all__ = ["__version__", "current", "load", "monitor", "tune"]
+__all__ = ["__version__", "current", "load", "monitor", "tune", "watch"]
+
+_Batches = TypeVar("_Batches", bound="Iterable[Any]")
 
 
 def monitor(*, name: str | None = None, **settings: Any) -> Monitor:
@@ -35,6 +38,13 @@ def current() -> Monitor | None:
     from nbmonitor.monitoring import running
 
     return running[-1] if running else None
+
+
+def watch(iterable: _Batches, name: str | None = None) -> _Batches:
+    """Has every running monitor time any other source of batches as a loader. It keeps `len` and attributes."""
+    from nbmonitor.frameworks.watching import watched
+
+    return watched(iterable, name)  # type: ignore[no-any-return]
 
 
 def load(path: str | PathLike[str]) -> SavedRecording:

@@ -6,15 +6,18 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
 from nbmonitor.diagnosis import rules
 from nbmonitor.errors import UserError
 from nbmonitor.faults import Faults
+from nbmonitor.frameworks.forks import watch_for_ranks
 from nbmonitor.frameworks.hooks import Hooks
 from nbmonitor.probes.machine import Probes
-from nbmonitor.recording import journal
+from nbmonitor.recording import children, journal, membership
+from nbmonitor.recording.membership import Membership
 from nbmonitor.recording.recorder import Recorder
 from nbmonitor.recording.records import Recording, Run
 from nbmonitor.sampler import Sampler
@@ -35,12 +38,22 @@ class Parts(NamedTuple):
     hooks: Hooks
     probes: Probes
     sampler: Sampler
+    children: children.Children
 
 
 class Engine:
     """What a monitor does, with the controls that the notebook and the commands need but users do not."""
 
-    def __init__(self, settings: Settings, name: str, clock: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        clock: Callable[[], float] = time.perf_counter,
+        member: Membership | None = None,
+    ) -> None:
+        self.member = member or membership.from_environment()
+        self.failure: str | None = None
+        self.in_forked_rank: Callable[[int, int], None] = lambda rank, ranks: None
         self.settings = settings
         self.faults = Faults()
         self.muted: set[str] = set()
@@ -49,17 +62,30 @@ class Engine:
         self.in_cell = True  # or in a block or script
         self.drawing = threading.RLock()  # so that a late live frame never overtakes the final one
         self._name = name
+        self._script: tuple[str | None, float] = (None, 0.0)
         self._parts: Parts | None = None
-        self.journal = journal.Journal(lambda: self.recording() if self.settings.record else None, self.faults)
+        self.journal = journal.Journal(
+            lambda: self.recording() if self.settings.record else None, self.faults, self.member
+        )
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     def is_running(self) -> bool:
         return self._parts is not None
 
     def start(self) -> None:
         hooks = Hooks(self.recorder, self.faults, lambda: self.settings)
-        probes = Probes(self.faults, hooks.cuda_uuids, self.recorder.started_at)
-        sampler = Sampler(self.recorder, probes.read, lambda: self.settings.interval, self._tick)
-        self._parts = Parts(hooks, probes, sampler)
+        watch_for_ranks(hooks.imports, hooks.patches, self.faults, self.in_forked_rank)
+        probes = Probes(
+            self.faults, hooks.cuda_uuids, self.recorder.started_at, self.member.ranks_here if self.member else 1
+        )
+        followed = children.Children(self.recorder)
+        sampler = Sampler(
+            self.recorder, lambda: probes.read() | followed.rates(), lambda: self.settings.interval, self._tick
+        )
+        self._parts = Parts(hooks, probes, sampler, followed)
         self.begin_run(self._name, self.in_cell)
         self.faults.attempt(POLLING, sampler.start)
         self.faults.attempt(journal.PART, self.journal.open)
@@ -68,7 +94,13 @@ class Engine:
     def stop(self) -> None:
         if parts := self._parts:
             with contextlib.ExitStack() as undoing:  # all of it, even if the user interrupts some
-                for undo in (self.journal.close, parts.probes.close, parts.sampler.stop, parts.hooks.undo):
+                for undo in (
+                    self.journal.close,
+                    parts.children.close,
+                    parts.probes.close,
+                    parts.sampler.stop,
+                    parts.hooks.undo,
+                ):
                     undoing.callback(undo)
                 undoing.callback(setattr, self, "_parts", None)
                 self.end_run()
@@ -91,6 +123,14 @@ class Engine:
         if meter := self.recorder.meter:
             meter.name = name
 
+    def note_failure(self, error: BaseException | None) -> None:
+        """Records how a script or a rank came to its end, if that was not a good one."""
+        if isinstance(error, SystemExit):
+            code = error.code or 0
+            self.failure = f"exited with code {code if isinstance(code, int) else 1}" if code else None
+        elif error:
+            self.failure = f"died of {type(error).__name__}"
+
     def note_error(self, error: BaseException) -> bool:
         """Records the error that ends this run, if it is one about devices."""
         return bool(self._parts and self._parts.hooks.explain(error))
@@ -100,6 +140,7 @@ class Engine:
         if parts is None or meter is None:
             return None
         parts.hooks.end()
+        self.faults.attempt(children.PART, partial(parts.children.follow, self._name))
         if meter.started_at is not None:
             self.faults.attempt(POLLING, parts.sampler.poll)
         return self.recorder.close()
@@ -112,6 +153,7 @@ class Engine:
 
     def reset(self) -> None:
         self.recorder.forget()
+        self._script = (None, 0.0)
         if parts := self._parts:
             parts.hooks.begin()
         self.journal.flush()
@@ -131,11 +173,20 @@ class Engine:
         if meter is None:
             return False
         stepping = meter.started_at is not None and self.recorder.clock() - meter.last_at < THREAD_QUIET_S
-        return self.in_cell or stepping or bool(meter.waits)
+        return self.in_cell or stepping or bool(meter.waits) or bool(self._parts and self._parts.children.at_work)
 
     def recording(self) -> Recording:
         self._describe_machine(0.0)
-        return self.recorder.recording(tuple(self.faults.off.values()), self._name if self._is_busy() else None)
+        recording = self.recorder.recording(tuple(self.faults.off.values()), self._name if self._is_busy() else None)
+        return replace(recording, failure=self.failure, unwatched=self._unwatched(recording))
+
+    def _unwatched(self, recording: Recording) -> str | None:
+        """The script that a child process was last seen to run, until something has trained since."""
+        if self._parts and (script := self._parts.probes.take_script()):
+            self._script = (script, self.recorder.now_s())
+        script, seen_s = self._script
+        latest = recording.latest
+        return None if latest and latest.trains and (latest.live or latest.end_s > seen_s) else script
 
     def settled_recording(self) -> Recording:
         """For a result that lasts: waits a little for a driver that is still starting."""
@@ -166,6 +217,7 @@ class Engine:
         if parts := self._parts:
             busy = self._is_busy()
             parts.hooks.collect()
+            self.faults.attempt(children.PART, partial(parts.children.follow, self._name))
             self.faults.attempt(POLLING, parts.sampler.poll if busy else parts.sampler.rest)
             if busy:
                 self.journal.tick(self.recorder.clock())

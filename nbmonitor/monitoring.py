@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import weakref
 from collections import deque
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from nbmonitor.diagnosis.summary import Summary, summarize
 from nbmonitor.engine import Engine
+from nbmonitor.recording import membership
 
 if TYPE_CHECKING:
     from nbmonitor.views.widget import LiveWidget
@@ -41,6 +44,7 @@ class Monitor:
     def start(self) -> None:
         """Starts or resumes monitoring."""
         if self not in running:
+            self._engine.in_forked_rank = partial(_monitor_forked_rank, self._engine)
             self._engine.start()
             running.append(self)
 
@@ -78,6 +82,21 @@ class Monitor:
                 self._widget = engine.views["the widget"] = LiveWidget(Director(), engine.state)
             self._widget.draw(engine.recording(), engine.muted)
         return self._widget.box
+
+
+def _monitor_forked_rank(parent: Engine, rank: int, ranks: int) -> None:
+    from multiprocessing.util import Finalize
+
+    def stop() -> None:
+        error = sys.exc_info()[1]
+        engine.note_failure(error and (error.__context__ or error))
+        monitor.stop()
+
+    if not running:
+        engine = Engine(parent.settings, parent.name, member=membership.of_rank(rank, ranks, ranks_here=ranks))
+        monitor = Monitor(engine)
+        monitor.start()
+        Finalize(None, stop, exitpriority=0)  # a forked process runs no exit handlers
 
 
 def _disown_all() -> None:

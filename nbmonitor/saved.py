@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
+from dataclasses import replace
 from pathlib import Path
 
-from nbmonitor.diagnosis.summary import Summary, summarize
+from nbmonitor.diagnosis.summary import Summary, case_of, summarize
 from nbmonitor.errors import UserError
-from nbmonitor.recording import file
+from nbmonitor.recording import file, merging
+from nbmonitor.recording.membership import Membership
 from nbmonitor.recording.records import Recording
 from nbmonitor.settings import DEFAULT_SNAPSHOT
 
+# Its own files, a working directory's, or the folders copied from several machines.
+WHERE_IN_A_FOLDER = ("", ".nbmonitor/", "*/", "*/.nbmonitor/")
 CHECKED_FILES = 20
 TAIL_BYTES = 16_384
 
@@ -33,19 +38,52 @@ class SavedRecording:
 
 
 def open_recording(path: str | os.PathLike[str]) -> Recording:
-    """A file, or the latest in a folder."""
+    """A file, or the latest job in a folder with all its ranks."""
     place = Path(os.path.expanduser(path))
-    if os.path.isdir(place):
-        found = file.recordings_in(place) or file.recordings_in(place / ".nbmonitor")
-        if not found:
-            raise UserError(f"there is no recording in {path}; one is saved once a model has trained")
-        place = found[0]
-    recording = file.read(place)
+    if not os.path.isdir(place):
+        return _checked(place)
+    found = next(filter(None, (file.recordings_in(place, pattern) for pattern in WHERE_IN_A_FOLDER)), None)
+    if not found:
+        raise UserError(f"there is no recording in {path}; one is saved once a model has trained")
+    member = file.read_header(found[0]).member
+    return open_job(member, merging.files_of(member.job, found)) if member else _checked(found[0])
+
+
+def _checked(path: Path) -> Recording:
+    recording = file.read(path)
     try:
         summarize(recording)
     except (ArithmeticError, LookupError, ValueError):
-        raise UserError(f"{place} is damaged: its figures contradict each other; choose another file") from None
+        raise UserError(f"{path} is damaged: its figures contradict each other; choose another file") from None
     return recording
+
+
+def open_job(member: Membership, paths: dict[int, Path]) -> Recording:
+    """The machine and the charts are those of the rank that the verdict is about."""
+    recordings = {rank: _checked(path) for rank, path in sorted(paths.items())}
+    run, first = merging.job_run(recordings, member.ranks), next(iter(recordings.values()))
+    lead = recordings.get(case_of(first, run).rank or 0, first)
+    killed = [each for each in recordings.values() if each.ended_abruptly]
+    return replace(
+        lead,
+        runs=(replace(run, start_s=lead.latest.start_s if lead.latest else 0.0),),
+        notes=tuple(dict.fromkeys(note for each in recordings.values() for note in each.notes)),
+        ended_abruptly=bool(killed),
+        running=killed[0].running if killed else lead.running,
+        failure=None,
+    )
+
+
+def finished_job(member: Membership, patience_s: float) -> Recording | None:
+    """As one of its ranks ends. It waits a little for the others whose files are here."""
+    deadline = time.monotonic() + patience_s
+    with contextlib.suppress(UserError, OSError):
+        while paths := merging.files_of(member.job, file.recordings_in(file.folder())):
+            ended = (_ends_closed(path) or not file.read_header(path).writer_lives(path) for path in paths.values())
+            if time.monotonic() >= deadline or (len(paths) >= member.ranks_here and all(ended)):
+                return open_job(member, paths)
+            time.sleep(0.1)
+    return None
 
 
 def unmentioned_death() -> tuple[Path, Recording] | None:

@@ -29,6 +29,7 @@ class Settings:
     cuda_events: bool = _setting(True, "Time the GPU's wait for data with CUDA events.")
     line_sampling: bool = _setting(True, "Find the slow lines with a timer signal (SIGURG).")
     worker_timing: bool = _setting(True, "Time each batch inside DataLoader workers.")
+    graph_timing: bool = _setting(True, "Time tf.data inside graphs, by adding timestamps as they are traced.")
     record: bool = _setting(True, "Save the recording in .nbmonitor/, or in $NBMONITOR_DIR.")
     time_limit_hours: float | None = _setting(
         None, "When the host ends the notebook. None: 12 on Kaggle and Colab, and never elsewhere. 0: never."

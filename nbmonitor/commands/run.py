@@ -14,6 +14,7 @@ import zipfile
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
+from nbmonitor import saved
 from nbmonitor.commands.results import Results
 from nbmonitor.engine import Engine
 from nbmonitor.errors import UserError
@@ -21,6 +22,8 @@ from nbmonitor.monitoring import Monitor
 from nbmonitor.settings import Settings
 from nbmonitor.stacks.usercode import is_ours
 from nbmonitor.views import refresher, text
+
+OTHER_RANKS_S = 10.0
 
 
 def run(program: list[str], is_module: bool, settings: Settings, html: str | None, json: str | None) -> int:
@@ -38,7 +41,9 @@ def run(program: list[str], is_module: bool, settings: Settings, html: str | Non
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     sys.argv = list(program)
-    engine.views[refresher.PART] = refresher.Refresher(lambda: results.html)
+    engine.views[refresher.PART] = refresher.Refresher(
+        lambda: None if engine.member and engine.member.rank else results.html
+    )
     monitor.start()
     try:
         if source is None:
@@ -50,11 +55,15 @@ def run(program: list[str], is_module: bool, settings: Settings, html: str | Non
             exec(compile(source, path, "exec", dont_inherit=True), vars(main))
     except Exception as error:  # noqa: BLE001
         engine.note_error(error)
+        engine.note_failure(error)
         trace = error.__traceback__
         while trace and is_ours(trace.tb_frame.f_code.co_filename):
             trace = trace.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         return 1
+    except (SystemExit, KeyboardInterrupt) as error:
+        engine.note_failure(error)
+        raise
     return 0
 
 
@@ -86,6 +95,13 @@ def _finish(pid: int, monitor: Monitor, engine: Engine, results: Results) -> Non
         return
     monitor.stop()
     recording = engine.recording()
+    if (member := engine.member) and engine.settings.record:
+        # The first rank speaks for the job. So does one that fails, since the launcher then kills the others.
+        if member.rank and not engine.failure:
+            return
+        recording = saved.finished_job(member, 0.0 if engine.failure else OTHER_RANKS_S) or recording
+    elif member and member.rank:
+        return
     results.write(recording)
     with contextlib.suppress(OSError, ValueError):  # the script may have closed its streams
         print(text.status(recording), file=sys.__stderr__)

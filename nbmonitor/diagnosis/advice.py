@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from nbmonitor.recording.records import Site
+from nbmonitor.recording.records import Site, Stage
 
 Table = tuple[tuple[str, str], ...]
 
@@ -15,6 +15,7 @@ IN_LOADER: Table = (
         r"^pandas\..*(==|\.isin\(|\.query\(|groupby|get_group)",
         "Group the frame once, before training: `groups = {k: g.to_numpy() for k, g in df.groupby(column)}`.",
     ),
+    (r"^datasets\.", 'Do the work once with `dataset.map(..., batched=True)`, and then use `with_format("torch")`.'),
     (r"^pandas\.", "Convert the columns once with `.to_numpy()`, and index the arrays: pandas is slow row by row."),
     (
         r"\b(np|numpy)\.(load|loadtxt|genfromtxt)\b",
@@ -50,6 +51,12 @@ IN_LOADER: Table = (
     (r"\bfor\b", "Replace this Python loop with array operations, or do its work once, before training."),
 )
 IN_LOOP: Table = (
+    (r"^transformers\.", "This is the trainer's own work: raise `logging_steps` and `save_steps`, or the batch size."),
+    (
+        r"^(pytorch_)?lightning\.",
+        "This is the trainer's own work: raise `log_every_n_steps` or the batch size, and drop unused callbacks.",
+    ),
+    (r"^(fastai|keras)\.", "This is the trainer's own work: raise the batch size, and drop unused callbacks."),
     (
         r"torch\.save|save_pretrained|save_checkpoint|\.save\(|\.dump\(|to_csv|state_dict",
         "Save once an epoch, or only when the score improves.",
@@ -81,5 +88,13 @@ def for_line(site: Site) -> str:
     return next(matches, otherwise)
 
 
-def loader_call(settings: dict[str, object]) -> str:
-    return f"`DataLoader(..., {', '.join(f'{name}={value!r}' for name, value in settings.items())})`"
+def for_stage(stage: Stage) -> str:
+    if stage.call == "from_generator":
+        return (
+            "A generator runs on one thread. Give a `keras.utils.PyDataset` `workers=4`, or build the pipeline "
+            "from `map` with `num_parallel_calls`."
+        )
+    cache = "`.cache()` after it, unless it is random."
+    if stage.in_python:
+        return f"Python code runs on one thread at a time. Write it with TensorFlow's own operations, or put {cache}"
+    return f"Do this work once: put {cache}"

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from nbmonitor.diagnosis import words
 from nbmonitor.diagnosis.finding import Severity
 from nbmonitor.diagnosis.lines import Line, by_line
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Gpu, Loader, Machine, Run
-from nbmonitor.recording.tally import PHASES, LoaderTally, Tally
+from nbmonitor.recording.tally import EXCHANGE, PHASES, LoaderTally, Tally
 from nbmonitor.recording.timeline import Point
 
 DATA_LIMIT = 0.15
@@ -60,6 +61,9 @@ class Case:
     tally: Tally
     after_cuda_training: bool = False
     points: Sequence[Point] = ()  # of the whole run
+    rank: int | None = None
+    peers: tuple[Case, ...] = ()  # every rank of its job that trained, itself included
+    kept_waiting: float = 0.0  # the share of its time in the exchange, at least, judging by those ranks
 
     @property
     def steps(self) -> int:
@@ -92,6 +96,11 @@ class Case:
     def cores_busy(self) -> float | None:
         main, workers = self.tally.mean(series.CPU_MAIN), self.tally.mean(series.CPU_WORKERS)
         return None if main is None else main + (workers or 0.0)
+
+    @property
+    def cores_sentence(self) -> str:
+        cores, ranks = words.count(round(self.machine.cores or 0, 2), "core"), self.machine.ranks_here
+        return f"This machine has {cores}" + f", shared by {ranks} ranks" * (ranks > 1)
 
     @property
     def runs_on_cpu(self) -> bool:
@@ -133,7 +142,7 @@ class Case:
                 self.tally.loaders[name],
                 data_s * scale,
                 start_s * scale,
-                by_line(self.tally.loaders[name].lines, self.run.sites),
+                by_line(self.tally.loaders[name].lines or _stage_seconds(self.run.loaders[name]), self.run.sites),
             )
             for name, (data_s, start_s) in costs.items()
         ]
@@ -156,14 +165,33 @@ class Case:
         )
 
     def _host_s(self, rest_s: float) -> float | None:
+        own_s = self._own_host_s(rest_s)
+        return own_s if self.exchange_s is None else min(rest_s, (own_s or 0.0) + self.exchange_s)
+
+    def _own_host_s(self, rest_s: float) -> float | None:
         if self.gpu_busy_share is not None:
             return max(0.0, rest_s - self.gpu_busy_share * self.tally.active_s)
         return rest_s * self._sampled_share(self._blameable) if self.is_sampled else None
 
+    @cached_property
+    def exchange_s(self) -> float | None:
+        """Time given to the other ranks. It is a part of `host`: a GPU that spins in it only looks busy."""
+        tally = self.tally
+        if tally.exchange_s is None and EXCHANGE not in tally.loop and not self.kept_waiting:
+            return None
+        # On a GPU a collective call returns at once, or collects the time of the kernels before it.
+        in_calls_s = self.stepping_s * self._sampled_share([EXCHANGE]) if self.device == "CPU" else 0.0
+        return min(self.stepping_s, max((tally.exchange_s or 0.0) + in_calls_s, self.kept_waiting * tally.active_s))
+
+    @property
+    def own_host_s(self) -> float:
+        return max(0.0, (self.time.host or 0.0) - (self.exchange_s or 0.0))
+
     @property
     def is_sampled(self) -> bool:
         """Other accelerators cannot be asked whether they are idle, so samples there would blame waits for them."""
-        can_tell = self.device == "CPU" or bool(self.run.cuda_indices)
+        run = self.run
+        can_tell = (self.device == "CPU" or bool(run.cuda_indices)) and run.framework == "torch" and not run.is_opaque
         return can_tell and sum(self.tally.loop.values()) >= MIN_SAMPLED_S and not self.run.no_lines
 
     @cached_property
@@ -187,12 +215,12 @@ class Case:
         sampled_s = sum(self._blameable.values())
         if not self.is_sampled or not self.run.model_ran or sampled_s <= 0:
             return []
-        seconds = min(self.stepping_s * self._sampled_share(self._blameable), self.time.host or 0.0)
+        seconds = min(self.stepping_s * self._sampled_share(self._blameable), self.own_host_s)
         return by_line(self._blameable, self.run.sites, seconds / sampled_s)
 
     @property
     def unexplained_idle_s(self) -> float:
-        return max(0.0, (self.time.host or 0.0) - sum(line.seconds for line in self.host_lines))
+        return max(0.0, self.own_host_s - sum(line.seconds for line in self.host_lines))
 
     @property
     def copying_s(self) -> float:
@@ -208,7 +236,9 @@ class Case:
         whole = self._sampled_share(PHASES)
         if self.device != "CPU" or not whole or self.time.compute is None:
             return None
-        return {phase: self.time.compute * self._sampled_share([phase]) / whole for phase in PHASES}
+        seconds = {phase: self.stepping_s * self._sampled_share([phase]) for phase in PHASES}
+        seconds["backward"] = max(0.0, seconds["backward"] - (self.exchange_s or 0.0))
+        return {phase: self.time.compute * each / (sum(seconds.values()) or 1.0) for phase, each in seconds.items()}
 
     def share(self, seconds: float | None) -> float:
         return (seconds or 0.0) / self.tally.active_s if self.tally.active_s > 0 else 0.0
@@ -233,3 +263,7 @@ class Case:
     @property
     def host_share(self) -> float:
         return self.share(self.time.host)
+
+
+def _stage_seconds(loader: Loader) -> dict[str, float]:
+    return {stage.site: stage.batch_s for stage in loader.stages if stage.batch_s}

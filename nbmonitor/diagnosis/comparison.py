@@ -25,7 +25,7 @@ class Comparison:
 
 def choose_two(recording: Recording, words: list[str]) -> tuple[Run, Run]:
     """The runs meant by `4 7`, `cell 4 cell 7` or two names; with no words, the last two that trained."""
-    by_name = {run.name: run for run in recording.runs}
+    by_name = {name: run for run in recording.runs for name in (run.name.partition(": ")[0], run.name)}
     if not words:
         trained = [run for run in recording.runs if run.trains]
         if len(trained) < 2:

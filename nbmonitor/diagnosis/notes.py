@@ -6,7 +6,7 @@ from nbmonitor.diagnosis import trend, words
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.rules import accelerator_off, gpu_unused
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Recording
+from nbmonitor.recording.records import Rank, Recording
 
 LAST_MOMENTS_S = 60.0
 NEARLY_FULL = 0.85
@@ -15,12 +15,33 @@ NEARLY_FULL = 0.85
 def notes_on(recording: Recording, findings: list[Finding]) -> list[str]:
     """That there is no GPU is said once: here, or by a finding."""
     notes = [abrupt_end(recording)] if recording.ended_abruptly else []
-    reason = recording.machine.no_gpu_reason
+    if recording.failure and recording.latest:
+        notes.append(f"The script {recording.failure}.")
+    notes += _fates(recording.latest.ranks if recording.latest else ())
+    reason = None if recording.machine.has_tpu else recording.machine.no_gpu_reason
     if reason and not any(finding.code in (accelerator_off.CODE, gpu_unused.CODE) for finding in findings):
         notes.append(f"No GPU readings: {reason}.")
     if recording.latest and recording.latest.no_lines:
         notes.append(f"Line sampling cannot name slow lines here: {recording.latest.no_lines}.")
+    if recording.latest and recording.latest.unseen:
+        notes.append(f"The wait for data is not measured: {recording.latest.unseen}.")
+    if recording.unwatched:
+        script = recording.unwatched
+        notes.append(
+            f"{script} runs in another process, so only its CPU, memory and GPU show here. For a verdict, use "
+            f"`!nbmonitor run {script}`, or `!torchrun … -m nbmonitor run {script}`."
+        )
     return [*notes, *recording.notes]
+
+
+def _fates(ranks: tuple[Rank, ...]) -> list[str]:
+    if len(ranks) == 1:
+        return [f"The script {rank.fate}." for rank in ranks if rank.fate]
+    numbers: dict[str, list[str]] = {}
+    for rank in ranks:
+        if rank.fate:
+            numbers.setdefault(rank.fate, []).append(str(rank.number))
+    return [f"Rank{'s' * (len(each) > 1)} {words.listing(each, most=8)} {fate}." for fate, each in numbers.items()]
 
 
 def abrupt_end(recording: Recording) -> str:

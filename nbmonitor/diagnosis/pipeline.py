@@ -78,7 +78,7 @@ def pipeline_of(case: Case, stall: Stall) -> Pipeline | None:
     """None if the making of this loader's batches was not seen."""
     loader, tally = stall.loader, stall.tally
     load = tally.usual_load
-    if load.batches <= 0 or load.wall_s <= 0 or tally.batches <= 0 or not case.machine.cores:
+    if load.batches <= 0 or load.wall_s <= 0 or tally.batches <= 0 or not (cores := case.machine.own_cores):
         return None
     busy_s = load.cpu_s + (load.helper_cpu_s if loader.num_workers else 0.0)
     # Only some batches of an in-process loader are split up; the wait for all of them gives the size.
@@ -96,11 +96,11 @@ def pipeline_of(case: Case, stall: Stall) -> Pipeline | None:
     step_s -= cold_s * _cooled(load.wall_s * each)
     return Pipeline(
         workers=loader.num_workers,
-        cores=case.machine.cores,
+        cores=cores,
         load_cpu_s=busy_s * each,
         load_wait_s=max(0.0, load.wall_s - busy_s - load.queued_s) * each,
         step_s=step_s * alone + hidden_s,
-        step_cpu_s=step_s * min(case.machine.cores * alone, max(0.0, main_s) / stepping_s),
+        step_cpu_s=step_s * min(cores * alone, max(0.0, main_s) / stepping_s),
         hand_over_s=HAND_OVER_S
         + HAND_OVER_TENSOR_S * (loader.batch_tensors or 0)
         + (loader.batch_bytes or 0) / HAND_OVER_BYTES_PER_S,
@@ -153,6 +153,8 @@ def best_workers(case: Case, stall: Stall, now: Pipeline) -> tuple[int, Speedup]
 
 def _most_workers(case: Case, stall: Stall, now: Pipeline) -> int:
     machine, tally, loader = case.machine, case.tally, stall.loader
+    if loader.kind != "DataLoader":
+        return 0
     in_flight_bytes = ((loader.prefetch_factor or 2) + 1) * (loader.batch_bytes or 0)
     # Workers that mostly wait need no core of their own.
     limits = [MAX_WORKERS, now.cores * now.load_s / max(now.load_cpu_s, 1e-9) + 0.5, loader.length or MAX_WORKERS]
@@ -160,9 +162,9 @@ def _most_workers(case: Case, stall: Stall, now: Pipeline) -> int:
     if machine.ram_bytes and used_bytes is not None:
         own_bytes = (tally.mean(series.RAM_WORKERS) or 0.0) / now.workers if now.workers else 0.0
         each_bytes = max(own_bytes, WORKER_BYTES) + in_flight_bytes
-        limits.append(now.workers + 0.8 * (machine.ram_bytes - used_bytes) / each_bytes)
+        limits.append(now.workers + 0.8 * (machine.ram_bytes - used_bytes) / each_bytes / machine.ranks_here)
     if machine.shm_bytes and in_flight_bytes:
-        limits.append(0.8 * machine.shm_bytes / in_flight_bytes)
+        limits.append(0.8 * machine.shm_bytes / in_flight_bytes / machine.ranks_here)
     return int(min(limits))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from nbmonitor.diagnosis import rules
+from nbmonitor.diagnosis import job, rules
 from nbmonitor.diagnosis.case import Case, TimeSplit
 from nbmonitor.diagnosis.comparison import Comparison, compare, predecessor
 from nbmonitor.diagnosis.finding import Finding
@@ -55,6 +55,17 @@ class LineSummary:
 
 
 @dataclass(frozen=True)
+class RankSummary:
+    rank: int
+    fate: str | None
+    steps: int | None = None
+    verdict: Verdict = "unknown"
+    duration_s: float | None = None
+    time_s: TimeSplit | None = None
+    exchange_s: float | None = None
+
+
+@dataclass(frozen=True)
 class RunSummary:
     name: str
     duration_s: float
@@ -71,6 +82,9 @@ class RunSummary:
     gpu_lost_s: float | None
     compute_s: dict[str, float] | None
     lines: list[LineSummary]
+    exchange_s: float | None
+    rank: int | None  # the one that the figures above are about
+    ranks: list[RankSummary]
     comparison: Comparison | None = None
 
 
@@ -113,13 +127,17 @@ def findings_on_show(recording: Recording, run: RunSummary | None, muted: Collec
 
 
 def case_of(recording: Recording, run: Run, recent: bool = False) -> Case:
+    points = between(recording.points, run.start_s, run.end_s)
+    if cases := job.cases_of(run, recent):
+        lead = job.leading(cases)
+        return replace(lead, run=replace(lead.run, name=run.name, ranks=run.ranks), points=points)
     after_cuda = any(other.id < run.id and other.trains and other.cuda_indices for other in recording.runs)
     return Case(
         recording.machine,
         run,
         (recent and run.recent) or run.total,
         after_cuda,
-        between(recording.points, run.start_s, run.end_s),
+        points,
     )
 
 
@@ -159,8 +177,23 @@ def summarize_run(case: Case, verdict: Verdict, muted: Collection[str]) -> RunSu
         compute_s=case.phases_s,
         lines=_lines(case),
         gpus=[_gpu(case, gpu) for gpu in case.machine.gpus],
-        findings=ranked((finding for rule in rules.OF_RUN for finding in rule(case, verdict)), muted),
+        findings=ranked(
+            (replace(finding, rank=case.rank) for rule in rules.OF_RUN for finding in rule(case, verdict)), muted
+        ),
+        exchange_s=case.exchange_s,
+        rank=case.rank,
+        ranks=_ranks(case) if len(case.run.ranks) > 1 else [],
     )
+
+
+def _ranks(lead: Case) -> list[RankSummary]:
+    cases = {peer.rank: peer for peer in lead.peers}
+    return [
+        RankSummary(rank.number, rank.fate, case.steps, judge(case), case.tally.elapsed_s, case.time, case.exchange_s)
+        if (case := cases.get(rank.number))
+        else RankSummary(rank.number, rank.fate)
+        for rank in lead.run.ranks
+    ]
 
 
 def _rate(count: int, seconds: float) -> float | None:

@@ -17,7 +17,7 @@ BUSY_CPU = 0.85
 def judge(case: Case, standing: Verdict | None = None) -> Verdict:
     if case.misses_gpu:
         return "not-on-gpu"
-    if not (case.enough_seen and case.run.model_ran):
+    if not (case.enough_seen and case.run.model_ran) or (case.run.unseen and case.data_share < DATA_LIMIT):
         return "unknown"
     shares: dict[Verdict, float] = {"waiting-for-data": case.data_share, "host-bound": case.host_share}
     if standing in shares:
@@ -29,7 +29,11 @@ def judge(case: Case, standing: Verdict | None = None) -> Verdict:
 
 def headline(case: Case, verdict: Verdict) -> str:
     subject = "Training" if case.run.total.updates else "The model"
+    if case.rank is not None and len(case.peers) > 1 and verdict in ("waiting-for-data", "host-bound"):
+        subject = f"Rank {case.rank}"
     idle = f"{subject} stands idle" if case.device == "CPU" else f"{case.device} idle"
+    if case.device != "CPU" and subject.startswith("Rank"):
+        idle = f"{subject}: {idle}"
     if verdict == "not-on-gpu":
         return "GPU not used: the model runs on the CPU"
     if verdict == "waiting-for-data" and case.stalls:
@@ -37,13 +41,17 @@ def headline(case: Case, verdict: Verdict) -> str:
         names = [stall.loader.name for stall in case.stalls[:3] if stall.total_s >= worst / 3]
         return f"{idle} {words.percent(case.data_share)} of the time, waiting for {words.listing(names)}"
     if verdict == "host-bound":
-        return f"{idle} {words.percent(case.host_share)} of the time, held up by other code in the loop"
+        in_exchange = (case.exchange_s or 0.0) > case.own_host_s
+        cause = "exchanging gradients with the other ranks" if in_exchange else "held up by other code in the loop"
+        return f"{idle} {words.percent(case.host_share)} of the time, {cause}"
     return _unknown(case) if verdict == "unknown" else _healthy(case)
 
 
 def _healthy(case: Case) -> str:
     cores, busy_cores = case.machine.cores, case.cores_busy
     cpu_is_full = cores and busy_cores and busy_cores >= BUSY_CPU * cores
+    if case.run.is_opaque:
+        return f"Healthy: the loop waits for data only {words.percent(case.data_share)} of the time"
     computing = words.percent(case.share(case.time.compute))
     if case.device == "CPU":
         sentence = f"Healthy: the model computes {computing} of the time"
@@ -58,6 +66,9 @@ def _healthy(case: Case) -> str:
 
 def _unknown(case: Case) -> str:
     run = case.run
+    if run.unseen:
+        place = "" if case.device == "CPU" else f"the model is on the {case.device}, but "
+        return f"No verdict: {place}its wait for data is not measured"
     if not case.run.model_ran and (case.enough_seen or not run.live):
         return f"No verdict: {words.count(run.total.batches, 'batch')} read, but no model ran"
     lead = "Measuring" if run.live else "No verdict"

@@ -32,7 +32,9 @@ def count(amount: float, noun: str) -> str:
     return f"{amount:,.10g} {noun}{plural}"
 
 
-def listing(items: Sequence[str]) -> str:
+def listing(items: Sequence[str], most: int = 100) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 

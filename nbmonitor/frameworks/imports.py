@@ -11,13 +11,13 @@ from types import ModuleType
 
 class ImportWatch(MetaPathFinder):
     def __init__(self) -> None:
-        self._callbacks: dict[str, Callable[[], object]] = {}
+        self._callbacks: dict[str, list[Callable[[], object]]] = {}
 
     def when_imported(self, name: str, callback: Callable[[], object]) -> None:
         if sys.modules.get(name):
             callback()
             return
-        self._callbacks[name] = callback
+        self._callbacks.setdefault(name, []).append(callback)
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
 
@@ -33,7 +33,7 @@ class ImportWatch(MetaPathFinder):
             def exec_module(module: ModuleType) -> None:
                 vars(loader).pop("exec_module", None)
                 execute(module)
-                if callback := self._callbacks.pop(module.__name__, None):
+                for callback in self._callbacks.pop(module.__name__, ()):
                     callback()
 
             vars(loader)["exec_module"] = exec_module

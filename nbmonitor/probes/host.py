@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -14,8 +16,10 @@ from nbmonitor.probes.cgroup import Cgroup
 from nbmonitor.recording import series
 from nbmonitor.recording.series import Readings
 from nbmonitor.recording.stopwatch import queued_s
+from nbmonitor.stacks.usercode import is_users
 
 T = TypeVar("T")
+LASTING_S = 2.0
 SHM = "/dev/shm"
 RARE_READING_BUDGET = 0.001  # of one core
 
@@ -25,6 +29,13 @@ def usable_cores(cgroup: Cgroup) -> float | None:
     return min((n for n in (cgroup.cores(), affinity, os.cpu_count()) if n), default=None)
 
 
+def _unmonitored_script(command: list[str]) -> list[str]:
+    names = [os.path.basename(word) for word in command]
+    if not names or not names[0].lower().startswith("python") or "nbmonitor" in names:
+        return []
+    return [name for word, name in zip(command, names, strict=True) if name.endswith(".py") and is_users(word)][:1]
+
+
 class Family:
     """Our descendants. Only new process ids are looked up, which costs far less than `children()`."""
 
@@ -32,6 +43,8 @@ class Family:
         self.own = psutil.Process()
         self._seen: set[int] = set()
         self._members: dict[int, psutil.Process] = {}
+        self._young: dict[int, float] = {}  # when each is old enough to be asked what it runs
+        self.scripts: deque[str] = deque(maxlen=1)
 
     def refresh(self) -> None:
         pids = set(psutil.pids())
@@ -44,7 +57,13 @@ class Family:
                 continue
             if parent == self.own.pid or parent in members:
                 members[pid] = process
+                self._young[pid] = time.perf_counter() + LASTING_S
         self._seen, self._members = pids, members
+        for pid in [pid for pid, due_at in self._young.items() if due_at <= time.perf_counter()]:
+            del self._young[pid]
+            with contextlib.suppress(psutil.Error, KeyError):
+                if (command := members[pid].cmdline()) != self.own.cmdline():  # as a forked worker's is
+                    self.scripts.extend(_unmonitored_script(command))
 
     def __len__(self) -> int:
         return len(self._members)

@@ -18,7 +18,7 @@ from nbmonitor.recording.series import Readings
 from nbmonitor.version import __version__
 
 Probe = Callable[[], Readings]
-LIBRARIES = ("torch", "numpy", "IPython", "ipykernel", "ipywidgets", "psutil")
+LIBRARIES = ("torch", "tensorflow", "keras", "numpy", "IPython", "ipykernel", "ipywidgets", "psutil")
 SERVICE_HOURS = 12
 TPU_VARIABLES = ("TPU_NAME", "TPU_ACCELERATOR_TYPE", "COLAB_TPU_ADDR", "TPU_WORKER_ID")
 
@@ -38,19 +38,23 @@ def _clock_began_at() -> float:
 
 
 class Probes:
-    def __init__(self, faults: Faults, cuda_uuids: Callable[[], Sequence[str]], started_at: float) -> None:
+    def __init__(
+        self, faults: Faults, cuda_uuids: Callable[[], Sequence[str]], started_at: float, ranks_here: int = 1
+    ) -> None:
         self._faults = faults
         self.gpus = nvidia.Nvidia(faults, cuda_uuids)
         self._probes: dict[str, Probe] = {"/dev/shm readings": host.read_shm, nvidia.PART: self.gpus}
         self._probes["disk space readings"] = host.Disk()
         cgroup = Cgroup()
         ram = self._probes["RAM readings"] = host.Ram(cgroup)
-        if (family := faults.attempt("CPU readings", host.Family)) is not None:
+        family = self._family = faults.attempt("CPU readings", host.Family)
+        if family is not None:
             self._probes |= {"CPU readings": host.Cpu(family), "disk readings": host.Reads(family)}
             self._probes["memory readings by process"] = host.ProcessMemory(family)
         self._machine = Machine(
             system=f"{platform.system()} {platform.machine()}",
             service=service(),
+            ranks_here=ranks_here,
             has_tpu=any(os.environ.get(name) for name in TPU_VARIABLES),
             age_s=faults.attempt("the time limit", lambda: started_at - _clock_began_at()) or 0.0,
             cores=faults.attempt("CPU readings", lambda: host.usable_cores(cgroup)),
@@ -64,6 +68,9 @@ class Probes:
             readings |= self._faults.attempt(part, probe) or {}
         return readings
 
+    def take_script(self) -> str | None:
+        return self._family.scripts.pop() if self._family is not None and self._family.scripts else None
+
     def machine(self, time_limit_hours: float | None = None) -> Machine:
         if time_limit_hours is None:
             time_limit_hours = SERVICE_HOURS if self._machine.service else 0
@@ -73,11 +80,15 @@ class Probes:
                 versions[name] = str(version)
         build = sys.modules.get("torch.version")
         has_cuda = bool(getattr(build, "cuda", None) or getattr(build, "hip", None)) if build else None
-        return self.gpus.describe(
-            replace(
-                self._machine, versions=versions, torch_has_cuda=has_cuda, time_limit_s=3600 * time_limit_hours or None
-            )
+        built = getattr(sys.modules.get("tensorflow.python.platform.build_info"), "build_info", None)
+        machine = replace(
+            self._machine,
+            versions=versions,
+            torch_has_cuda=has_cuda,
+            tensorflow_has_cuda=bool(built.get("is_cuda_build") or built.get("is_rocm_build")) if built else None,
+            time_limit_s=3600 * time_limit_hours or None,
         )
+        return self.gpus.describe(machine)
 
     def close(self) -> None:
         self.gpus.close()

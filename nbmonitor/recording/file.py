@@ -15,7 +15,8 @@ import psutil
 
 from nbmonitor.errors import UserError
 from nbmonitor.recording.codec import decode, encode
-from nbmonitor.recording.records import DeviceError, Machine, Recording, Run
+from nbmonitor.recording.membership import Membership
+from nbmonitor.recording.records import DeviceError, Fit, Machine, Recording, Run
 from nbmonitor.recording.timeline import Point, Timeline
 
 VERSION = 1
@@ -37,10 +38,11 @@ class Header:
     host: str
     pid: int
     process_started_at: float
+    member: Membership | None = None
 
     @classmethod
-    def of_this_process(cls, started_at: float) -> Header:
-        return cls(VERSION, started_at, socket.gethostname(), os.getpid(), psutil.Process().create_time())
+    def of_this_process(cls, started_at: float, member: Membership | None = None) -> Header:
+        return cls(VERSION, started_at, socket.gethostname(), os.getpid(), psutil.Process().create_time(), member)
 
     def writer_lives(self, path: Path) -> bool:
         if self.host != socket.gethostname():
@@ -62,6 +64,8 @@ class State:
     notes: tuple[str, ...] = ()
     running: str | None = None  # the cell, block or script at work
     closed: bool = False
+    fits: tuple[Fit, ...] = ()
+    failure: str | None = None
 
 
 def changes(now: Recording, before: Recording | None) -> Iterator[bytes]:
@@ -71,7 +75,12 @@ def changes(now: Recording, before: Recording | None) -> Iterator[bytes]:
     written = {run.id: run for run in before.runs} if before else {}
     for run in now.runs:
         if written.get(run.id) is not run:
-            yield encode({"run": replace(run, recent=None, batches_left=None)})
+            yield encode({"run": _at_rest(run)})
+
+
+def _at_rest(run: Run) -> Run:
+    ranks = tuple(replace(rank, run=rank.run and _at_rest(rank.run)) for rank in run.ranks)
+    return replace(run, recent=None, batches_left=None, ranks=ranks)
 
 
 def read_header(path: Path) -> Header:
@@ -95,43 +104,78 @@ def read_header(path: Path) -> Header:
     return header
 
 
-def read(path: Path) -> Recording:
-    header = read_header(path)
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is over {MAX_BYTES >> 20} MiB, which no recording is; choose another file")
-    lines = [line for line in path.read_bytes().splitlines()[1:] if line.strip()]
-    state, timeline, runs, damaged = State(Machine()), Timeline(), {}, []
-    for number, line in enumerate(lines, 1):
+class Reader:
+    """Reads a file, and can go on reading it while it is written."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.header = read_header(path)
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is over {MAX_BYTES >> 20} MiB, which no recording is; choose another file")
+        self._inode: int | None = None
+        self._start_over()
+        self.read_on()
+
+    def _start_over(self) -> None:
+        self._state, self._timeline = State(Machine()), Timeline()
+        self._runs: dict[int, Run] = {}
+        self._damaged: list[int] = []
+        self._offset = self._records = 0
+        self._is_cut = False
+
+    def read_on(self) -> None:
+        with self._path.open("rb") as source:
+            if (inode := os.fstat(source.fileno()).st_ino) != self._inode:  # it has been written afresh
+                self._inode = inode
+                self._start_over()
+                self._offset = len(source.readline())
+            source.seek(self._offset)
+            for line in source:
+                whole = not line.strip() or self._take(line)
+                self._is_cut = not whole and not line.endswith(b"\n")
+                if not self._is_cut:
+                    self._offset += len(line)
+                    self._records += bool(line.strip())
+                    self._damaged += [self._records] * (not whole)
+
+    def _take(self, line: bytes) -> bool:
         try:
             record: dict[str, Any] = json.loads(line)
             if "point" in record:
-                timeline.add(decode(Point, record["point"]))
+                self._timeline.add(decode(Point, record["point"]))
             elif "run" in record:
                 run = decode(Run, record["run"])
-                runs[run.id] = run
+                self._runs[run.id] = run
             elif "state" in record:
-                state = decode(State, record["state"])
+                self._state = decode(State, record["state"])
         except (ValueError, TypeError, ArithmeticError, RecursionError):
-            damaged.append(number)
-    notes = list(state.notes)
-    if len(lines) in damaged:
-        damaged.pop()
-        notes.append("The last record was cut off, and is left out.")
-    if damaged:
-        notes.append(f"Damaged records are left out: {len(damaged)}, from line {damaged[0] + 1}.")
-    abrupt = not state.closed and not header.writer_lives(path)
-    return Recording(
-        started_at=header.started_at,
-        machine=state.machine,
-        runs=tuple(runs[key] for key in sorted(runs)),
-        points=timeline.points(),
-        device_error=state.device_error,
-        notes=tuple(notes),
-        ended_abruptly=abrupt,
-        running=None if state.closed else state.running,
-    )
+            return False
+        return True
+
+    def recording(self) -> Recording:
+        state, notes = self._state, list(self._state.notes)
+        if self._is_cut:
+            notes.append("The last record was cut off, and is left out.")
+        if damaged := self._damaged:
+            notes.append(f"Damaged records are left out: {len(damaged)}, from line {damaged[0] + 1}.")
+        return Recording(
+            started_at=self.header.started_at,
+            machine=state.machine,
+            runs=tuple(self._runs[key] for key in sorted(self._runs)),
+            points=self._timeline.points(),
+            device_error=state.device_error,
+            notes=tuple(notes),
+            ended_abruptly=not state.closed and not self.header.writer_lives(self._path),
+            running=None if state.closed else state.running,
+            fits=state.fits,
+            failure=state.failure,
+        )
 
 
-def recordings_in(place: Path) -> list[Path]:
+def read(path: Path) -> Recording:
+    return Reader(path).recording()
+
+
+def recordings_in(place: Path, pattern: str = "") -> list[Path]:
     """Newest first. Their names begin with the time."""
-    return sorted(place.glob(f"*{SUFFIX}"), reverse=True)
+    return sorted(place.glob(f"{pattern}*{SUFFIX}"), key=lambda path: path.name, reverse=True)

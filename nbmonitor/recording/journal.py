@@ -12,7 +12,9 @@ from dataclasses import replace
 from nbmonitor import files
 from nbmonitor.faults import Faults
 from nbmonitor.recording import file
+from nbmonitor.recording.children import Parents
 from nbmonitor.recording.codec import encode
+from nbmonitor.recording.membership import Membership
 from nbmonitor.recording.records import Recording
 
 PART = "saving the recording"
@@ -23,7 +25,11 @@ CLOSING_S = 5.0
 
 
 class Journal:
-    def __init__(self, recording: Callable[[], Recording | None], faults: Faults) -> None:
+    def __init__(
+        self, recording: Callable[[], Recording | None], faults: Faults, member: Membership | None = None
+    ) -> None:
+        self._member = member
+        self._parents = Parents()
         self._recording = recording
         self._faults = faults
         self._folder = file.folder()
@@ -66,9 +72,9 @@ class Journal:
 
     def write(self, now: Recording | None, closed: bool) -> None:
         before = self._written
-        if now is None or (before is None and not any(run.trains for run in now.runs)):
+        if now is None or (before is None and not self._is_worth_a_file(now)):
             return
-        state = file.State(now.machine, now.device_error, now.notes, now.running, closed)
+        state = file.State(now.machine, now.device_error, now.notes, now.running, closed, now.fits, now.failure)
         was_reset = before and before.runs and before.runs[0].id != (now.runs[0].id if now.runs else None)
         if before is None or was_reset or self._added_bytes > REWRITE_AFTER_BYTES or not self.path.exists():
             self._rewrite(now, state)
@@ -78,12 +84,17 @@ class Journal:
                 self._added_bytes += output.write(b"".join(records))
         self._written, self._state = now, state
 
+    def _is_worth_a_file(self, now: Recording) -> bool:
+        """A rank that dies before its first step leaves one too, or its job's report could not say why."""
+        return any(run.trains for run in now.runs) or bool(now.fits or (self._member and now.failure))
+
     def _rewrite(self, now: Recording, state: file.State) -> None:
         if not os.path.isdir(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / ".gitignore").write_text("*\n")
-        header = encode(vars(file.Header.of_this_process(now.started_at)))
+        header = encode(vars(file.Header.of_this_process(now.started_at, self._member)))
         # First, so that a file cut short still has it, and last, so that a look at the end finds it.
         first, last = encode({"state": replace(state, closed=False)}), encode({"state": state})
         files.replace(self.path, b"".join([header, first, *file.changes(now, None), last]))
+        self._parents.tell(self.path)
         self._added_bytes = 0

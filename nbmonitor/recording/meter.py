@@ -9,6 +9,7 @@ from nbmonitor.recording.records import DeviceError, Loader, Model, Site
 from nbmonitor.recording.tally import LoaderTally, Tally, Wait, since
 
 GAP_S = 5.0
+MAX_LOADERS = 32
 # No plausible backlog of GPU work hides a wait that is still going on after this long.
 SURELY_IDLE_S = 1.0
 
@@ -46,6 +47,16 @@ class RunMeter:
         self.no_lines: str | None = None
         self.compiling_since: float | None = None
         self.device_error: DeviceError | None = None
+        self.unseen: str | None = None
+        self.exchange_s: float | None = None
+
+    def loader_for(self, loader: Loader) -> LoaderMeter:
+        """Loaders made again under one name count as one, and so do all those past a limit."""
+        if loader.name not in self.loaders and len(self.loaders) >= MAX_LOADERS:
+            loader = replace(loader, name="other loaders")
+        found = self.loaders.setdefault(loader.name, LoaderMeter(loader))
+        found.loader = loader
+        return found
 
     def reach(self, now: float) -> None:
         """A loader is about to work. A long gap before it is `between`, until a pass goes on across it."""
@@ -70,7 +81,6 @@ class RunMeter:
         self.last_at = now
 
     def begin_compiling(self, now: float) -> None:
-        self.compiled = True
         if self.started_at is not None:
             self.reach(now)
             self.compiling_since = now
@@ -97,7 +107,9 @@ class RunMeter:
                 end = max(end, now)
                 warmup_s += max(0.0, now - compiling_since)
         counts = (self.updates, self.forwards, loaders)
-        return Tally(end - self.started_at, self.between_s, warmup_s, *counts, loop=dict(self.loop))
+        return Tally(
+            end - self.started_at, self.between_s, warmup_s, *counts, loop=dict(self.loop), exchange_s=self.exchange_s
+        )
 
     def loader_records(self) -> dict[str, Loader]:
         return {

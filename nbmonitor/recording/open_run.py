@@ -18,7 +18,7 @@ PACE_S = 2.0
 class OpenRun:
     def __init__(self, id: int, name: str, origin: float) -> None:
         self.meter = RunMeter(name)
-        self._id = id
+        self.id = id
         self._origin = origin
         self._readings: dict[str, Mean] = {}
         # Readings taken since the run last moved on. They count only if it goes on after them.
@@ -112,7 +112,7 @@ class OpenRun:
         total = replace(meter.tally(now), readings=since(self._readings, None))
         in_pass = [(name, left) for name, loader in list(meter.loaders.items()) if (left := loader.batches_left)]
         return Run(
-            id=self._id,
+            id=self.id,
             name=meter.name,
             start_s=meter.started_at - self._origin,
             total=total,
@@ -125,4 +125,5 @@ class OpenRun:
             no_lines=meter.no_lines,
             batches_left=in_pass[0] if in_pass and now is not None else None,
             device_error=meter.device_error,
+            unseen=meter.unseen,
         )

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.open_run import OpenRun
-from nbmonitor.recording.records import DeviceError, Machine, Recording, Run
+from nbmonitor.recording.records import DeviceError, Fit, Machine, Recording, Run
 from nbmonitor.recording.series import Readings
 from nbmonitor.recording.timeline import Point, Timeline
 
@@ -24,24 +24,38 @@ class Recorder:
         self.last_id = 0
         self._open: OpenRun | None = None
         self._runs: list[Run] = []
+        self._jobs: dict[int, Run] = {}
         self._timeline = Timeline()
         self._device_error: DeviceError | None = None
+        self._fits: dict[str, Fit] = {}  # the latest of each library
         self._lock = threading.RLock()
 
     def open(self, name: str) -> None:
         with self._lock:
             self.close()
-            self.last_id += 1
-            self._open = OpenRun(self.last_id, name, self._origin)
+            self._open = OpenRun(self.new_id(), name, self._origin)
             self.meter = self._open.meter
 
-    def close(self) -> Run | None:
+    def new_id(self) -> int:
         with self._lock:
-            run = self._open.record(None) if self._open else None
+            self.last_id += 1
+            return self.last_id
+
+    def add_job(self, run: Run) -> None:
+        """A run of other processes, in place of its earlier state."""
+        with self._lock:
+            self._jobs[run.id] = run
+
+    def close(self) -> Run | None:
+        """The run that ends, or else the last job that began meanwhile."""
+        with self._lock:
+            if self._open is None:
+                return None
+            run, jobs = self._open.record(None), [job for job in self._jobs.values() if job.id > self._open.id]
             self.meter = self._open = None
             if run:
                 self._runs.append(run)
-            return run
+            return run or (jobs[-1] if jobs else None)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -56,8 +70,15 @@ class Recorder:
             rates = self._open.add(began, now, readings) if self._open else {}
             self._timeline.add(Point.of(began - self._origin, now - self._origin, readings | rates))
 
+    def now_s(self) -> float:
+        """On the recording's own time axis."""
+        return self.clock() - self._origin
+
+    def add_fit(self, fit: Fit) -> None:
+        self._fits = self._fits | {fit.library: max(self._fits.get(fit.library, fit), fit, key=lambda f: f.end_s)}
+
     def add_device_error(self, device_error: DeviceError) -> None:
-        device_error = replace(device_error, at_s=self.clock() - self._origin)
+        device_error = replace(device_error, at_s=self.now_s())
         meter = self.meter
         # The forward that raised was counted as it began, so a single one is no step yet.
         if meter and (meter.updates or meter.forwards > 1):
@@ -69,14 +90,18 @@ class Recorder:
         with self._lock:
             if self.meter:
                 self.open(self.meter.name)
-            self._runs, self._timeline, self._device_error = [], Timeline(), None
+            self._runs, self._jobs, self._fits = [], {}, {}
+            self._timeline, self._device_error = Timeline(), None
 
     def recording(self, notes: tuple[str, ...] = (), running: str | None = None) -> Recording:
         with self._lock:
             live = self._open.record(self.clock()) if self._open else None
             runs = (*self._runs, live) if live else tuple(self._runs)
+            if self._jobs:
+                runs = tuple(sorted((*runs, *self._jobs.values()), key=lambda run: run.id))
             points = self._timeline.points()
-            return Recording(self.started_at, self.machine, runs, points, self._device_error, notes, running)
+            state = (self._device_error, notes, running)
+            return Recording(self.started_at, self.machine, runs, points, *state, fits=tuple(self._fits.values()))
 
     def disown(self) -> None:
         """In a forked child: count nothing, and drop a lock that the sampler may have held at the fork."""

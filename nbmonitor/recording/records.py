@@ -37,6 +37,12 @@ class Machine:
     age_s: float = 0.0  # how much of that limit had passed when the recording began
     torch_has_cuda: bool | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    tensorflow_has_cuda: bool | None = None
+    ranks_here: int = 1  # the processes of one job that share it
+
+    @property
+    def own_cores(self) -> float | None:
+        return self.cores and self.cores / self.ranks_here
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,19 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """A step of a tf.data pipeline that runs a function, and whose result is not cached."""
+
+    site: str
+    call: str  # such as "map"
+    function: str
+    parallel: bool = False  # as written, or because TensorFlow made it so
+    reads_files: bool = False  # one for each example
+    in_python: bool = False
+    batch_s: float | None = None  # its time for one batch, on all its threads together
+
+
+@dataclass(frozen=True)
 class Loader:
     name: str
     dataset: str
@@ -82,6 +101,11 @@ class Loader:
     batches_on_cuda: bool = False
     thread_pools: dict[str, int] = field(default_factory=dict)  # those at work inside its workers
     background: bool = False  # read on another thread than the one that steps, which does not wait for it
+    kind: Literal["DataLoader", "tf.data", "watched"] = "DataLoader"
+    trainer: str | None = None  # the library that reads it, if not the user's own loop
+    split_by: str | None = None  # the library that shares an iterable data set out among workers
+    stages: tuple[Stage, ...] = ()
+    prefetches: bool | None = None  # whether tf.data makes the next batch during the step
 
     @property
     def queue_capacity(self) -> int | None:
@@ -97,6 +121,7 @@ class Model:
     cpu_parts: tuple[str, ...] = ()
     offloaded: bool = False
     full_precision: bool = False
+    library: str = "torch"
 
 
 @dataclass(frozen=True)
@@ -119,6 +144,30 @@ class DeviceError:
 
 
 @dataclass(frozen=True)
+class Fit:
+    """What one cell, block or script spent in a boosting library, on one kind of device."""
+
+    library: str
+    scope: str
+    on_gpu: bool
+    start_s: float
+    end_s: float
+    seconds: float
+    location: Location | None
+    source: str
+
+
+@dataclass(frozen=True)
+class Rank:
+    """One process of a job, as its own recording has it."""
+
+    number: int
+    machine: Machine
+    run: Run | None = None
+    fate: str | None = None  # how it came to a bad end
+
+
+@dataclass(frozen=True)
 class Run:
     id: int
     name: str
@@ -133,6 +182,8 @@ class Run:
     no_lines: str | None = None  # why lines were not sampled
     batches_left: tuple[str, int] | None = None  # in the pass under way, with its loader's name
     device_error: DeviceError | None = None
+    unseen: str | None = None  # why its wait for data could not be measured
+    ranks: tuple[Rank, ...] = ()  # of a job that other processes ran; the other fields are then the first rank's
 
     @property
     def live(self) -> bool:
@@ -155,6 +206,8 @@ class Run:
         return left * self.recent.active_s / counts.batches if counts and counts.batches else None
 
     def steps_in(self, tally: Tally) -> int:
+        if self.is_opaque:
+            return tally.batches
         return tally.updates if self.total.updates else tally.forwards
 
     @property
@@ -162,17 +215,37 @@ class Run:
         return self.steps_in(self.total)
 
     @property
-    def model_ran(self) -> bool:
+    def _model_seen(self) -> bool:
         """Compiled code hides its steps, but not that it runs."""
-        sampled = self.total.loop.get("backward") or self.total.loop.get("forward", 0) > self.total.active_s / 50
-        return bool(self.steps or self.compiled or self.models or sampled)
+        total = self.total
+        sampled = total.loop.get("backward") or total.loop.get("forward", 0) > total.active_s / 50
+        return bool(total.updates or total.forwards or self.compiled or self.models or sampled)
+
+    @property
+    def is_opaque(self) -> bool:
+        """The user's word is taken that a watched iterable feeds a model, such as JAX's, which we cannot see."""
+        return not self._model_seen and any(loader.kind == "watched" for loader in self.loaders.values())
+
+    @property
+    def model_ran(self) -> bool:
+        return self._model_seen or self.is_opaque
+
+    @property
+    def library(self) -> str:
+        """The one whose settings the user knows: a trainer's, or else the framework's."""
+        trainers = (loader.trainer for loader in self.loaders.values())
+        return next(filter(None, trainers), self.framework) if self.framework == "torch" else self.framework
+
+    @property
+    def framework(self) -> str:
+        return self.models[0].library if self.models else "torch"
 
     @property
     def trains(self) -> bool:
         """Training or inference, as against a peek at a batch or a pass that runs no model."""
         busy = (self.total.forwards or self.total.batches * self.model_ran) >= MIN_INFERENCE_STEPS
         slow = self.total.forwards >= 2 and self.total.active_s >= 3
-        return self.total.updates > 0 or busy or slow
+        return self.total.updates > 0 or busy or slow or bool(self.ranks)
 
     @property
     def devices(self) -> set[str]:
@@ -197,6 +270,9 @@ class Recording:
     notes: tuple[str, ...] = ()
     running: str | None = None  # the cell, block or script at work
     ended_abruptly: bool = False
+    fits: tuple[Fit, ...] = ()
+    unwatched: str | None = None  # a script that a child process runs without a monitor
+    failure: str | None = None  # how a script came to a bad end, such as "died of KeyError"
 
     @property
     def standing_error(self) -> DeviceError | None:

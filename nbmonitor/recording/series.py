@@ -32,3 +32,8 @@ def of_gpu(slot: int, field: str) -> str:
 
 def of_loader(name: str, field: str) -> str:
     return f"{field}:{name}"
+
+
+def is_of_run(name: str) -> bool:
+    """Counted by the hooks, not read from the machine."""
+    return name in (SAMPLES, STEPS, STALL) or name.startswith((LOADER_WAIT, LOADER_QUEUE))

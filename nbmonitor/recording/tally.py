@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 PHASES = ("forward", "backward", "optimizer")
+EXCHANGE = "exchange"  # in a collective call, with the other ranks
 HIDDEN = "hidden"  # host time during which the GPU was still at work
 
 
@@ -90,7 +91,8 @@ class Tally:
     forwards: int = 0
     loaders: dict[str, LoaderTally] = field(default_factory=dict)
     readings: dict[str, Mean] = field(default_factory=dict)
-    loop: dict[str, float] = field(default_factory=dict)  # sampled seconds outside loaders, by site, phase or HIDDEN
+    loop: dict[str, float] = field(default_factory=dict)  # sampled seconds outside loaders, by site or kind of work
+    exchange_s: float | None = None  # waiting at the end of backward passes for the other ranks' gradients
 
     @property
     def active_s(self) -> float:
@@ -116,8 +118,8 @@ def since(now: T, earlier: T | None) -> T:
 
 
 def _difference(now: Any, earlier: Any) -> Any:
-    if isinstance(now, int | float):
-        return now if earlier is None else now - earlier
+    if now is None or isinstance(now, int | float):
+        return now if now is None or earlier is None else now - earlier
     if isinstance(now, dict):
         earlier = earlier or {}
         # list() first: the training thread may add a key meanwhile.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nbmonitor.stacks import usercode
 
 ITEM_FUNCTIONS = ("__getitem__", "__getitems__", "__iter__", "__next__")
-OUR_WRAPPERS = ("timed_fetch", "__next__")  # what runs under these is not ours
+OUR_WRAPPERS = ("timed_fetch", "__next__", "update")  # what runs under these is not ours
 TRANSFORM_FUNCTIONS = ("__call__", "forward", "transform", "_transform", "apply")
 
 
@@ -20,6 +20,8 @@ class Role(Enum):
     LIBRARY = "library"
     PLUMBING = "plumbing"  # says nothing about what is being done
     LOADER = "loader"  # everything under it is loading
+    TRAINER = "trainer"  # a library's own loop: the user's line that started it says nothing
+    EXCHANGE = "exchange"
     METRIC = "metric"
     STACK_TRACE = "stack trace"
     FORWARD = "forward"
@@ -31,6 +33,8 @@ class Role(Enum):
 ROLES: tuple[tuple[str, tuple[str, ...] | None, Role], ...] = (
     ("/torch/utils/data/dataloader.py", ("__next__",), Role.LOADER),
     ("/torch/utils/data/_utils/worker.py", ("_worker_loop",), Role.LOADER),
+    ("/torchdata/stateful_dataloader/worker.py", ("_worker_loop",), Role.LOADER),
+    ("/torchdata/stateful_dataloader/", None, Role.PLUMBING),
     ("/torch/utils/data/_utils/fetch.py", None, Role.PLUMBING),
     ("/torch/utils/data/dataloader.py", None, Role.PLUMBING),
     ("/torch/utils/_contextlib.py", None, Role.PLUMBING),
@@ -51,6 +55,15 @@ ROLES: tuple[tuple[str, tuple[str, ...] | None, Role], ...] = (
     ("/torch/nn/utils/clip_grad.py", None, Role.OPTIMIZER),
     ("/torch/_compile.py", None, Role.OPTIMIZER),
     ("/fastai/optimizer.py", None, Role.OPTIMIZER),
+    ("/keras/src/optimizers/", None, Role.OPTIMIZER),
+    ("/keras/src/losses/", None, Role.FORWARD),
+    ("/torch/distributed/distributed_c10d.py", None, Role.EXCHANGE),
+    ("/torch/nn/parallel/distributed.py", ("_pre_forward",), Role.EXCHANGE),
+    ("/transformers/trainer.py", None, Role.TRAINER),
+    ("lightning/pytorch/loops/", None, Role.TRAINER),
+    ("/pytorch_lightning/loops/", None, Role.TRAINER),
+    ("/fastai/learner.py", None, Role.TRAINER),
+    ("/keras/src/backend/torch/trainer.py", None, Role.TRAINER),
 )
 PHASES = (Role.FORWARD, Role.BACKWARD, Role.OPTIMIZER)
 
@@ -67,14 +80,14 @@ class Spot(NamedTuple):
 
 class Look(NamedTuple):
     spot: Spot
-    role: Role  # LOADER, a phase of the model's work, STACK_TRACE, OURS, or USER for all else
+    role: Role  # LOADER, a phase of the model's work, STACK_TRACE, EXCHANGE, OURS, or USER for all else
     frame: FrameType | None  # the user's innermost
 
 
 @functools.lru_cache(maxsize=8192)
 def _role(filename: str, function: str) -> Role:
     if usercode.is_ours(filename):
-        return Role.OURS
+        return Role.LOADER if function == "_next_watched" else Role.OURS
     path = filename.replace("\\", "/")
     for piece, functions, role in ROLES:
         if piece in path and (functions is None or function in functions):
@@ -95,6 +108,9 @@ def look_at(innermost: FrameType) -> Look:
             break
         if role is Role.OURS and (frame is innermost or name == "_on_signal" or not (user or name in OUR_WRAPPERS)):
             return Look(Spot("", 0, "", None, False), role, None)
+        if role is Role.TRAINER:
+            under = under or [frame] * (user is None)
+            break
         in_item = in_item or name in ITEM_FUNCTIONS
         if role is Role.USER:
             user = user or frame
@@ -117,7 +133,7 @@ def look_at(innermost: FrameType) -> Look:
 def _decides(role: Role, function: str, user: FrameType | None) -> bool:
     if role is Role.OPTIMIZER:  # Lightning and L-BFGS run the user's whole step inside the optimizer's
         return user is None or user.f_code.co_name == "step"
-    return role in PHASES or role is Role.STACK_TRACE or function == "forward"
+    return role in PHASES or role in (Role.STACK_TRACE, Role.EXCHANGE) or function == "forward"
 
 
 def _call_name(under: list[FrameType], has_user_line: bool) -> str:

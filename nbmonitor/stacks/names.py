@@ -40,7 +40,11 @@ def user_frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def name_of(is_wanted: Callable[[Any], bool], frame: FrameType | None) -> str | None:
-    """The best name on the stack: the outermost plain variable, else an item or attribute of one."""
+    return next((name for name, _ in matches(is_wanted, frame)), None)
+
+
+def matches(is_wanted: Callable[[Any], bool], frame: FrameType | None) -> Iterator[tuple[str, Any]]:
+    """The best names on the stack first: the outermost plain variable, else an item or attribute of one."""
     frames = list(user_frames(frame))[::-1]
     scopes = [variables(frame) for frame in frames]
     scopes += {id(frame.f_globals): dict(frame.f_globals) for frame in frames}.values()
@@ -50,9 +54,9 @@ def name_of(is_wanted: Callable[[Any], bool], frame: FrameType | None) -> str | 
         for name, value in scope.items()
         if type(name) is str and name.isidentifier() and name[0] != "_" and name not in IPYTHON_HISTORY
     ]
-    plain = [name for name, value in named if is_wanted(value)]
-    held = (path for name, value in named for path, item in _contents(name, value) if is_wanted(item))
-    return next(itertools.chain((name for name in plain if name not in GENERIC), held, plain), None)
+    plain = [(name, value) for name, value in named if is_wanted(value)]
+    held = (entry for name, value in named for entry in _contents(name, value) if is_wanted(entry[1]))
+    return itertools.chain((entry for entry in plain if entry[0] not in GENERIC), held, plain)
 
 
 def _contents(name: str, value: Any) -> list[tuple[str, Any]]:

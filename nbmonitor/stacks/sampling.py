@@ -127,7 +127,7 @@ class Sampling:
         try:
             weight_s = self._set_next(now)
             look = self._corrected(look_at(frame), due_at, now)
-            self._outside_model += ((look.role not in PHASES) - self._outside_model) / 25
+            self._outside_model += ((look.role not in (*PHASES, Role.EXCHANGE)) - self._outside_model) / 25
             answers = [listener.sampled(look, weight_s) for listener in self._listeners]
             wanted = any(answers)
         except Exception as error:  # noqa: BLE001

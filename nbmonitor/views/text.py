@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import asdict
 
 from nbmonitor.diagnosis import words
 from nbmonitor.diagnosis.comparison import Comparison
 from nbmonitor.diagnosis.finding import Finding, Speedup
 from nbmonitor.diagnosis.notes import notes_on
-from nbmonitor.diagnosis.summary import RunSummary, comparison_of, findings_on_show, summary_of
+from nbmonitor.diagnosis.summary import RankSummary, RunSummary, comparison_of, findings_on_show, summary_of
 from nbmonitor.recording.records import Recording, Run
 
 NOTHING_YET = "No training seen yet"
 KAGGLE_WEEK_HOURS = 30
+LISTED_RANKS = 16
 PART_NAMES = {
     "data": "data",
     "worker_start": "worker start-up",
     "compute": "compute",
     "host": "other code",
+    "exchange": "waiting for other ranks",
     "warmup": "compiling",
     "between": "between passes",
 }
@@ -44,12 +45,30 @@ def pace(run: RunSummary) -> list[str]:
     return [f"{words.number(rate)} {unit}" for unit, rate in rates.items() if rate]
 
 
-def time_shares(run: RunSummary) -> list[tuple[str, str, float]]:
+def time_shares(run: RunSummary | RankSummary) -> list[tuple[str, str, float]]:
     """Key, name and share of each part that is large enough to show."""
-    if run.duration_s <= 0 or run.verdict == "unknown":
+    if not (run.duration_s and run.time_s) or run.verdict == "unknown":
         return []
-    shares = ((key, (seconds or 0.0) / run.duration_s) for key, seconds in asdict(run.time_s).items())
-    return [(key, PART_NAMES[key], share) for key, share in shares if share >= 0.005]
+    seconds = {key: each or 0.0 for key, each in vars(run.time_s).items()}
+    seconds["exchange"] = min(seconds["host"], run.exchange_s or 0.0)
+    seconds["host"] -= seconds["exchange"]
+    shares = ((key, name, seconds[key] / run.duration_s) for key, name in PART_NAMES.items())
+    return [(key, name, share) for key, name, share in shares if share >= 0.005]
+
+
+def shares_line(run: RunSummary | RankSummary) -> list[str]:
+    return [f"{name} {words.percent(share)}" for _, name, share in time_shares(run)]
+
+
+def ranks_on_show(run: RunSummary, most: int) -> list[RankSummary]:
+    """Of a large job: the one that the verdict is about, those that died, and then the first."""
+    chosen = sorted(run.ranks, key=lambda each: (each.rank != run.rank, not each.fate))[:most]
+    return sorted(chosen, key=lambda each: each.rank)
+
+
+def rank_facts(rank: RankSummary) -> str:
+    facts = [*shares_line(rank), *([rank.fate] if rank.fate else [])]
+    return ", ".join(facts) or ("starting" if rank.steps is None else words.count(rank.steps, "step"))
 
 
 def gain(speedup: Speedup) -> str:
@@ -106,8 +125,8 @@ def verdict_line(run: RunSummary) -> str:
 def report(run: RunSummary | None, findings: list[Finding], notes: Iterable[str]) -> str:
     lines = [verdict_line(run) if run else f"nbmonitor: {NOTHING_YET}"]
     if run:
-        shares = [f"{name} {words.percent(share)}" for _, name, share in time_shares(run)]
-        lines.append("  " + ", ".join([clock(run.duration_s), *pace(run), *shares]))
+        lines.append("  " + ", ".join([clock(run.duration_s), *pace(run), *shares_line(run)]))
+        lines += [f"  rank {rank.rank}: {rank_facts(rank)}" for rank in ranks_on_show(run, LISTED_RANKS)]
         if run.comparison:
             lines.append(f"  {before_and_after(run.comparison)}")
     for finding in findings:

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 import nbmonitor
 from nbmonitor.faults import Faults
-from nbmonitor.frameworks.pytorch.idle import IdleTimer
+from nbmonitor.frameworks.idle import IdleTimer
 from nbmonitor.recording.tally import Wait
 from tests.support import recordings
 from tests.support.cuda import Stream, to_cuda

@@ -25,8 +25,8 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
             "critical" if verdict == "not-on-gpu" else "info",
             f"The GPU is not switched on in this {machine.service} notebook",
             f"The model runs on the CPU, and {machine.no_gpu_reason}.",
-            f"Choose {WHERE_TO_CLICK[machine.service]}, which restarts the notebook. "
-            'Then move the model and each batch with `.to("cuda")`.',
+            f"Choose {WHERE_TO_CLICK[machine.service]}, which restarts the notebook."
+            + ' Then move the model and each batch with `.to("cuda")`.' * (case.run.library == "torch"),
         )
     else:
         yield Finding(

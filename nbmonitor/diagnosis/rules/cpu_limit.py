@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nbmonitor.diagnosis import pipeline, words
+from nbmonitor.diagnosis import pipeline, stages, words
 from nbmonitor.diagnosis.case import Case, Stall
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline
@@ -23,6 +23,7 @@ def applies(case: Case, stall: Stall, now: Pipeline) -> bool:
     other_cause = row_by_row.applies(stall, now) or thread_oversubscription.applies(stall, now)
     return (
         cores_full
+        and stall.loader.kind == "DataLoader"
         and stall.data_s > stall.start_s
         and not other_cause
         and pipeline.best_workers(case, stall, now)[1].expected < WORTH_A_CHANGE
@@ -30,6 +31,7 @@ def applies(case: Case, stall: Stall, now: Pipeline) -> bool:
 
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    yield from _in_tf_data(case, verdict)
     for stall, now in pipeline.starved(case, verdict):
         gain = pipeline.gain(case, stall, now, replace(now, load_cpu_s=0.0), doubt=0.3)
         if gain.expected >= WORTH_A_CHANGE and applies(case, stall, now):
@@ -37,9 +39,23 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
                 CODE,
                 case.severity_of(stall.total_s),
                 f"{stall.loader.name} keeps the CPU full: more workers will not help",
-                f"A batch needs {words.duration(now.load_cpu_s)} of CPU time, and this machine has "
-                f"{words.count(round(now.cores, 2), 'core')}.",
+                f"A batch needs {words.duration(now.load_cpu_s)} of CPU time. {case.cores_sentence}.",
                 "Compute the examples once and cache them, or move the augmentation to the GPU (Kornia, DALI).",
                 loader=stall.loader.name,
                 speedup=gain,
+            )
+
+
+def _in_tf_data(case: Case, verdict: Verdict) -> Iterator[Finding]:
+    for flow in stages.starved(case, verdict):
+        if flow.cores_busy >= FULL * flow.cores:
+            yield Finding(
+                CODE,
+                case.severity_of(flow.stall.total_s),
+                f"{flow.stall.loader.name} keeps the CPU full: more parallel calls will not help",
+                f"A batch needs {words.duration(flow.cores_busy * flow.batch_s)} of CPU time. {case.cores_sentence}.",
+                "Put `.cache()` after the stages that are not random, or move the augmentation into the model as "
+                "Keras layers, which run on the GPU.",
+                loader=flow.stall.loader.name,
+                speedup=flow.gain(flow.step_s, doubt=0.4),
             )

@@ -1,4 +1,4 @@
-"""A GPU is there, but this torch was built without CUDA."""
+"""A GPU is there, but torch or TensorFlow was built without CUDA."""
 
 from __future__ import annotations
 
@@ -9,21 +9,27 @@ from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
 
 CODE = "cpu-only-build"
+REINSTALL = {
+    "torch": "Run `pip uninstall -y torch`, then `pip install torch` (on Windows, the command from pytorch.org). "
+    'Restart Python, and move the model and each batch with `.to("cuda")`.',
+    "tensorflow": 'Run `pip uninstall -y tensorflow-cpu`, then `pip install "tensorflow[and-cuda]"`. Restart Python.',
+}
 
 
 def applies(case: Case) -> bool:
+    machine = case.machine
+    has_cuda = machine.torch_has_cuda if case.run.framework == "torch" else machine.tensorflow_has_cuda
     # A model seen on CUDA proves the build able, whatever its version says.
-    return case.machine.torch_has_cuda is False and not case.after_cuda_training
+    return has_cuda is False and not case.after_cuda_training
 
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
-    machine = case.machine
+    machine, name = case.machine, case.run.framework
     if case.runs_on_cpu and machine.gpus and applies(case):
         yield Finding(
             CODE,
             "critical",
-            f"This build of torch cannot use the {machine.gpus[0].name or 'GPU'}",
-            f"torch {machine.versions.get('torch', '')} was built without CUDA, so the model runs on the CPU.",
-            "Run `pip uninstall -y torch`, then `pip install torch` (on Windows, the command from "
-            'pytorch.org). Restart Python, and move the model and each batch with `.to("cuda")`.',
+            f"This build of {name} cannot use the {machine.gpus[0].name or 'GPU'}",
+            f"{name} {machine.versions.get(name, '')} was built without CUDA, so the model runs on the CPU.",
+            REINSTALL[name],
         )

@@ -1,16 +1,19 @@
-"""A GPU of this machine does nothing: a second one, or one that is hidden from CUDA."""
+"""A GPU of this machine does nothing: a second one, one that is hidden from CUDA, or one beside a boosting fit."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import words
+from nbmonitor.diagnosis import dialects, trend, words
 from nbmonitor.diagnosis.case import Case
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
+from nbmonitor.recording import series
+from nbmonitor.recording.records import Fit, Gpu, Recording
 
 CODE = "gpu-unused"
 IDLE_SHARE = 0.05
+LONG_FIT_S = 5.0
 
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
@@ -28,13 +31,34 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
         for gpu in machine.gpus
         if gpu not in case.gpus_in_use and (busy := case.busy_share_of(gpu)) is not None and busy < IDLE_SHARE
     ]
-    if idle and case.gpus_in_use and verdict != "unknown":
+    if idle and case.gpus_in_use and verdict != "unknown" and machine.ranks_here == 1:
+        both = dialects.SECOND_GPU.get(case.run.library, "`model = nn.DataParallel(model)`")
         advice = (
-            "Train another fold on it, or try `model = nn.DataParallel(model)` and time it: "
-            "with a small model, two GPUs can be slower than one."
+            f"Train another fold on it, or try {both} and time it: with a small model, two GPUs can be slower than one."
             if verdict == "compute-bound"
             else "Leave it for now: another GPU cannot help while the first one waits."
         )
         used = words.listing([f"cuda:{index}" for index in case.run.cuda_indices])
         title = f"{words.listing(idle)} {'is' if len(idle) == 1 else 'are'} idle"
         yield Finding(CODE, "info", title, f"The model is only on {used}.", advice)
+
+
+def check_recording(recording: Recording) -> Iterator[Finding]:
+    for fit in recording.fits:
+        idle = [gpu for gpu in recording.machine.gpus if _was_idle(recording, gpu, fit)]
+        if idle and not fit.on_gpu and fit.seconds >= LONG_FIT_S:
+            yield Finding(
+                CODE,
+                "warning",
+                f"{fit.library} fits on the CPU while the {idle[0].name or 'GPU'} is idle",
+                f"It has taken {words.duration(fit.seconds)} in {fit.scope}{words.at_line(fit.source)}",
+                f"{dialects.BOOSTING_ON_GPU[fit.library]} Time both: a small table can be faster on the CPU.",
+                location=fit.location,
+            )
+
+
+def _was_idle(recording: Recording, gpu: Gpu, fit: Fit) -> bool:
+    name = series.of_gpu(gpu.slot, series.GPU_UTIL)
+    points = trend.between(recording.points, fit.start_s, fit.end_s)
+    busy = [point.values[name].mean / 100 for point in points if name in point.values]
+    return bool(busy) and sum(busy) / len(busy) < IDLE_SHARE

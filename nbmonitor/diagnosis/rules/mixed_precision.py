@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import pipeline
+from nbmonitor.diagnosis import dialects, pipeline
 from nbmonitor.diagnosis.case import Case
 from nbmonitor.diagnosis.finding import Finding, Speedup
 from nbmonitor.diagnosis.verdict import Verdict
@@ -20,12 +20,13 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
     if verdict == "compute-bound" and able and in_32_bits and case.gpu_busy_share is not None:
         compute_s = case.time.compute or 0.0
         gains = (pipeline.gain_in_loop(case, compute_s * (1 - 1 / factor)).expected for factor in FASTER)
+        scaler = ", and step through a `torch.amp.GradScaler()`" * bool(case.run.total.updates)
+        by_hand = f'Run the forward pass under `with torch.autocast("cuda"):`{scaler}.'
         yield Finding(
             CODE,
             "info",
             "Mixed precision could make the model itself faster",
             f"It computes in float32, and the {able[0].name or 'GPU'} has tensor cores. The gain is a typical one.",
-            'Run the forward pass under `with torch.autocast("cuda"):`'
-            + (", and step through a `torch.amp.GradScaler()`." if case.run.total.updates else "."),
+            dialects.MIXED_PRECISION.get(case.run.library, by_hand),
             speedup=Speedup(*gains),
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import words
+from nbmonitor.diagnosis import dialects, words
 from nbmonitor.diagnosis.case import Case
 from nbmonitor.diagnosis.finding import Finding, Severity
 from nbmonitor.diagnosis.rules import cpu_only_build
@@ -34,7 +34,9 @@ def _whole(case: Case, verdict: Verdict) -> Finding:
         f"{words.listing(names)} {'is' if len(names) == 1 else 'are'} on the CPU",
         f"All {words.count(parameters, 'parameter')} are on the CPU, though the machine has "
         f"a {case.machine.gpus[0].name or 'GPU'}.",
-        f'Add {moves} before the loop, and `x, y = x.to("cuda"), y.to("cuda")` for each batch.',
+        dialects.to_the_gpu(
+            case.run, f'Add {moves} before the loop, and `x, y = x.to("cuda"), y.to("cuda")` for each batch.'
+        ),
     )
 
 

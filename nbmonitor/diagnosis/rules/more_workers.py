@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis import dialects, pipeline, words
 from nbmonitor.diagnosis.case import Case
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE
@@ -21,18 +21,21 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
             continue
         loader = stall.loader
         settings: dict[str, object] = {"num_workers": count}
-        if stall.tally.passes >= MANY_PASSES and not loader.num_workers:
+        if (
+            stall.tally.passes >= MANY_PASSES
+            and not loader.num_workers
+            and dialects.can_set(loader, "persistent_workers")
+        ):
             settings["persistent_workers"] = True
         cores = words.count(round(now.cores, 2), "core")
         beyond = f" Loading mostly waits, so more workers than the {cores} help." if count > now.cores else ""
-        caution = " First split the data set by `get_worker_info()`, or each worker repeats it." * loader.iterable
         yield Finding(
             CODE,
             case.severity_of(stall.total_s),
             f"Give {loader.name} {words.count(count, 'worker')}; it has {loader.num_workers or 'none'}",
             f"A batch takes {words.duration(now.load_s)} to load and {words.duration(now.step_s)} to use."
-            + (beyond or f" This machine has {cores}."),
-            f"Use {advice.loader_call(settings)}.{caution}",
+            + (beyond or f" {case.cores_sentence}."),
+            f"Use {dialects.loader_call(loader, settings)}.{dialects.splitting(loader)}",
             loader=loader.name,
             settings=settings,
             speedup=gain,

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis import dialects, pipeline, words
 from nbmonitor.diagnosis.case import WORTH_ADVICE, Case
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
+from nbmonitor.recording.records import Loader
 
 CODE = "pin-memory"
 # A copy also waits for queued kernels, so it is billed no more than the bytes could take.
@@ -15,8 +16,12 @@ SLOWEST_BYTES_PER_S = 2e9
 PINNED_SAVES = 0.6
 
 
+def _could_pin(loader: Loader) -> bool:
+    return dialects.can_set(loader, "pin_memory") and not loader.pin_memory and not loader.batches_on_cuda
+
+
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
-    unpinned = [stall for stall in case.stalls if not stall.loader.pin_memory and not stall.loader.batches_on_cuda]
+    unpinned = [stall for stall in case.stalls if _could_pin(stall.loader)]
     if verdict == "unknown" or not case.run.cuda_indices or not unpinned:
         return
     stall = max(unpinned, key=lambda each: (each.loader.batch_bytes or 0) * each.tally.batches)
@@ -29,7 +34,7 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
             case.severity_in(verdict, seconds),
             f"Copying batches to the GPU takes {words.percent(case.share(seconds))} of the run",
             f"{stall.loader.name} gives {words.size(stall.loader.batch_bytes or 0)} a batch, in pageable memory.",
-            f'Use {advice.loader_call(settings)}, and `.to("cuda", non_blocking=True)`.',
+            f'Use {dialects.loader_call(stall.loader, settings)}, and `.to("cuda", non_blocking=True)`.',
             loader=stall.loader.name,
             settings=settings,
             speedup=pipeline.speedup(case, PINNED_SAVES * seconds, doubt=0.25),

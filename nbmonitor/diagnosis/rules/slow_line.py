@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis import advice, pipeline, stages, words
 from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.lines import Line
 from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE, Pipeline
-from nbmonitor.diagnosis.rules import row_by_row, worker_restart
+from nbmonitor.diagnosis.rules import row_by_row, serial_map, worker_restart
 from nbmonitor.diagnosis.verdict import Verdict
 
 CODE = "slow-line"
@@ -24,6 +24,8 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
         explained = row_by_row.applies(stall, now) or worker_restart.saved_s(case, stall) > stall.data_s
         if not explained and sum(stall.tally.lines.values()) >= MIN_SAMPLED_S:
             yield from _in_loader(case, stall, now)
+    for flow in stages.starved(case, verdict):
+        yield from _in_tf_data(case, flow)
     if verdict != "unknown":
         yield from _in_loop(case, verdict)
 
@@ -44,6 +46,25 @@ def _in_loader(case: Case, stall: Stall, now: Pipeline) -> Iterator[Finding]:
                 advice.for_line(line.site),
                 loader=stall.loader.name,
                 location=line.site.location,
+                speedup=gain,
+            )
+
+
+def _in_tf_data(case: Case, flow: stages.Flow) -> Iterator[Finding]:
+    for stage in flow.stages:
+        share, site = flow.share_of(stage), case.run.sites[stage.site]
+        gain = flow.gain(flow.batch_s * (1 - share), doubt=0.4)
+        # A stage that reads files, or that more threads would mend, has a finding of its own.
+        explained = stage.reads_files or serial_map.gain_of(flow, stage).expected >= 0.8 * gain.expected
+        if stage.batch_s is not None and share >= OF_LOADING and gain.expected >= WORTH_A_CHANGE and not explained:
+            yield Finding(
+                CODE,
+                case.severity_of(flow.stall.total_s),
+                f"{words.percent(share)} of loading: `{site.call}`",
+                f"This stage holds up {flow.stall.loader.name}{flow.cost_of(stage)}.",
+                advice.for_stage(stage),
+                loader=flow.stall.loader.name,
+                location=site.location,
                 speedup=gain,
             )
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import pipeline, words
+from nbmonitor.diagnosis import dialects, pipeline, words
 from nbmonitor.diagnosis.case import Case, Stall
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
 
 CODE = "slow-loader"
 GENERAL = True
+OTHER_SOURCES = {
+    "tf.data": "Make its stages cheaper, or put `.cache()` after those that are not random.",
+    "watched": "Make the batches cheaper, or make the next one in another thread or process during the step.",
+}
 
 
 def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
@@ -29,6 +33,8 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
 def _evidence(stall: Stall) -> str:
     loader, tally = stall.loader, stall.tally
     wait = words.duration(tally.wait.host_s / max(1, tally.batches))
+    if loader.kind != "DataLoader":
+        return f"The loop waits {wait} for each batch."
     if not loader.num_workers:
         return f"Each batch takes {wait} to load, in the training process itself: there are no workers."
     text = f"The loop waits {wait} for each batch from {words.count(loader.num_workers, 'worker')}."
@@ -40,6 +46,10 @@ def _evidence(stall: Stall) -> str:
 
 
 def _fix(stall: Stall) -> str:
+    if stall.loader.kind in OTHER_SOURCES:
+        return f"{OTHER_SOURCES[stall.loader.kind]} The gain shown is for no wait at all."
+    if stall.loader.trainer in dialects.LOADER_CALLS:  # the user has no DataLoader to tune
+        return f"Make each item of {stall.loader.dataset} cheaper. The gain shown is for no wait at all."
     return (
         f"Make each item of {stall.loader.dataset} cheaper, or let `%nbmonitor tune {stall.loader.name}` "
         "try other settings. The gain shown is for no wait at all."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis import dialects, pipeline, words
 from nbmonitor.diagnosis.case import Case
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
@@ -24,16 +24,20 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
     if not launching or seconds < (case.time.host or 0.0) / 2:
         return
     loader = max(case.stalls, key=lambda stall: stall.tally.batches).loader if case.stalls else None
-    settings: dict[str, object] = {"batch_size": GROWTH * loader.batch_size} if loader and loader.batch_size else {}
-    larger = advice.loader_call(settings) if settings else f"batches {GROWTH} times as large"
+    settings: dict[str, object] = (
+        {"batch_size": GROWTH * loader.batch_size}
+        if loader and loader.batch_size and dialects.can_set(loader, "batch_size")
+        else {}
+    )
+    larger = dialects.loader_call(loader, settings) if loader and settings else f"batches {GROWTH} times as large"
+    fewer = dialects.FEWER_LAUNCHES.get(case.run.framework, '`torch.compile(model, mode="reduce-overhead")`')
     yield Finding(
         CODE,
         case.severity_of(seconds),
         "The steps are too small to fill the GPU",
         f"A step takes {words.duration(step_s)}, and the GPU works for "
         f"{words.duration((case.time.compute or 0.0) / case.steps)} of it. The rest goes to launching kernels.",
-        f"If memory and the learning rate allow, use {larger}. Otherwise try "
-        '`torch.compile(model, mode="reduce-overhead")`.',
+        f"If memory and the learning rate allow, use {larger}. Otherwise try {fewer}.",
         settings=settings or None,
         speedup=pipeline.gain_in_loop(case, seconds * (1 - 1 / GROWTH), doubt=0.4),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis import dialects, pipeline, words
 from nbmonitor.diagnosis.case import Case
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.pipeline import WORTH_A_CHANGE
@@ -29,10 +29,13 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
         even_s = now.batch_s * tally.batches + deviation_s * tally.passes
         seconds = min(stall.data_s, tally.step_s + tally.wait.host_s - even_s)
         gain = pipeline.speedup(case, seconds, doubt=0.3)
-        if deviation_s < UNEVEN * mean_s or gain.expected < WORTH_A_CHANGE:
+        can_deepen = dialects.can_set(loader, "prefetch_factor")
+        if deviation_s < UNEVEN * mean_s or gain.expected < WORTH_A_CHANGE or not can_deepen:
             continue
         settings: dict[str, object] = {"prefetch_factor": max(DEEP_QUEUE, 2 * (loader.prefetch_factor or 0))}
-        can_reorder = loader.in_order and now.workers > 1 and _has_in_order(case)
+        can_reorder = (
+            loader.in_order and now.workers > 1 and _has_in_order(case) and dialects.can_set(loader, "in_order")
+        )
         if can_reorder:
             settings["in_order"] = False
         yield Finding(
@@ -41,7 +44,7 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
             f"A few slow batches hold up the rest of {loader.name}",
             f"Batches take {words.duration(mean_s)} to load on average, but vary by {words.duration(deviation_s)}. "
             "The queue runs dry behind a slow one.",
-            f"Use {advice.loader_call(settings)}." + " Batches then come in no fixed order." * can_reorder,
+            f"Use {dialects.loader_call(loader, settings)}." + " Batches then come in no fixed order." * can_reorder,
             loader=loader.name,
             settings=settings,
             speedup=gain,

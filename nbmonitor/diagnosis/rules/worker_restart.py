@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import advice, pipeline, words
+from nbmonitor.diagnosis import dialects, pipeline, words
 from nbmonitor.diagnosis.case import WORTH_ADVICE, Case, Stall
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.verdict import Verdict
@@ -16,7 +16,7 @@ OUTRANKS = ("more-workers",)
 def saved_s(case: Case, stall: Stall) -> float:
     """Workers that stay still have to load each pass's first batch."""
     starts = stall.tally.worker_starts
-    if stall.loader.persistent_workers or starts < 2:
+    if stall.loader.persistent_workers or starts < 2 or not dialects.can_set(stall.loader, "persistent_workers"):
         return 0.0
     load = stall.tally.usual_load
     first_batch_s = load.wall_s / load.batches if load.batches > 0 else 0.0
@@ -34,8 +34,8 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
                 f"The workers of {stall.loader.name} start anew every epoch",
                 f"{starts} starts took {words.duration(stall.start_s / starts)} each, "
                 f"{words.percent(case.share(stall.start_s))} of the run.",
-                f"Make the loader once, with {advice.loader_call(settings)}. Persistent workers keep the data "
-                "set's old state: they do not see changes made to it between epochs.",
+                f"Make the loader once, with {dialects.loader_call(stall.loader, settings)}. Persistent workers "
+                "keep the data set's old state: they do not see changes made to it between epochs.",
                 loader=stall.loader.name,
                 settings=settings,
                 speedup=pipeline.speedup(case, seconds, doubt=0.25),

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
 
+from torch.utils.data._utils import worker as torch_worker
+
 from nbmonitor.faults import Faults
+from nbmonitor.frameworks.idle import IdleTimer
 from nbmonitor.frameworks.imports import ImportWatch
 from nbmonitor.frameworks.patches import Patches
-from nbmonitor.frameworks.pytorch import compiling, errors, idle, lines, loaders, steps, workers
+from nbmonitor.frameworks.pytorch import compiling, errors, loaders, loop, steps, workers
 from nbmonitor.frameworks.pytorch.cuda import TorchCuda
 from nbmonitor.recording.recorder import Recorder
 from nbmonitor.settings import Settings
+from nbmonitor.stacks import sampling
+
+TORCHDATA = "torchdata.stateful_dataloader.stateful_dataloader"
+KERAS_OPTIMIZER = "keras.src.optimizers.base_optimizer"
+
+compiling.uncompiled(sampling.HANDLER)
 
 
 class PyTorch:
@@ -22,33 +32,50 @@ class PyTorch:
         self._faults = faults
         self._settings = settings
         self._patches = Patches()
-        self.idle = idle.IdleTimer(TorchCuda(), faults)
-        self.workers = workers.Workers(faults)
+        self.idle = IdleTimer(TorchCuda(), faults)
+        self._workers = workers.Workers(faults)
         self._steps = steps.StepHooks(recorder, faults)
-        self._lines = lines.LineHooks(recorder, faults, self.idle, self._steps)
-        loader_hooks = loaders.LoaderHooks(recorder, faults, self.idle, self.workers)
-        faults.attempt(loaders.PART, lambda: loader_hooks.install(self._patches))
-        faults.attempt(workers.PART, lambda: self.workers.install(self._patches))
+        self.loop = loop.LoopLines(self.idle, self._steps)
+        self._loaders = loaders.LoaderHooks(recorder, faults, self.idle, self._workers)
+        faults.attempt(loaders.PART, lambda: self._loaders.install(self._patches))
+        faults.attempt(workers.PART, lambda: self._workers.install(self._patches, torch_worker))
         self._steps.install()
+        for module, part, hook in (
+            ("torch._dynamo.callback", compiling.PART, self._hook_compiler),
+            (TORCHDATA, "timing torchdata's workers", self._hook_torchdata),
+            ("fastai.optimizer", "counting fastai's steps", self._hook_fastai),
+            (KERAS_OPTIMIZER, "counting the steps of Keras", self._hook_keras),
+        ):
+            imports.when_imported(module, partial(faults.attempt, part, hook))
 
-        def hook_compiler() -> None:
-            compiling.time_compilation(self._patches, recorder, self._steps.suspend)
+    def _hook_compiler(self) -> None:
+        compiling.time_compilation(self._patches, self._recorder, self._steps.suspend)
 
-        give_way = partial(self._lines.give_way_to_debuggers, self._patches)
-        imports.when_imported("bdb", lambda: faults.attempt(lines.PART, give_way))
-        imports.when_imported("torch._dynamo.callback", lambda: faults.attempt(compiling.PART, hook_compiler))
+    def _hook_torchdata(self) -> None:
+        module = sys.modules[TORCHDATA]
+        self._loaders.time_workers(self._patches, module._StatefulMultiProcessingDataLoaderIter)
+        self._workers.install(self._patches, module)
+
+    def _hook_fastai(self) -> None:
+        self._patches.wrap(sys.modules["fastai.optimizer"].Optimizer, "step", self._steps.counted)
+
+    def _hook_keras(self) -> None:
+        if sys.modules["keras.src.backend.config"].backend() == "torch":
+            self._patches.wrap(sys.modules[KERAS_OPTIMIZER].BaseOptimizer, "apply", self._steps.counted)
 
     def begin(self) -> None:
         settings = self._settings()
         self.idle.enabled = settings.cuda_events
-        self.workers.enabled, self.workers.sample_lines = settings.worker_timing, settings.line_sampling
+        self._workers.enabled, self._workers.sample_lines = settings.worker_timing, settings.line_sampling
         self._steps.begin()
-        self._faults.attempt(lines.PART, lambda: self._lines.begin(settings.line_sampling))
+        self.loop.begin()
+
+    def collect(self) -> None:
+        self._workers.collect()
 
     def end(self) -> None:
-        self._lines.end()
         self.idle.collect()
-        self.workers.collect()
+        self._workers.collect()
         self._steps.end()
 
     def explain(self, error: BaseException) -> bool:
@@ -61,5 +88,4 @@ class PyTorch:
     def undo(self) -> None:
         self._patches.undo()
         self._steps.undo()
-        self._lines.undo()
-        self.workers.undo()
+        self._workers.undo()

@@ -15,6 +15,7 @@ PART = "compile timing"
 F = TypeVar("F", bound=Function)
 
 _frames: Any = torch._C._dynamo.eval_frame
+is_traced = getattr(torch.compiler, "is_dynamo_compiling", None) or vars(torch._utils)["is_compiling"]
 
 
 def uncompiled(function: F, *, callees: bool = True) -> F:
@@ -36,6 +37,7 @@ def time_compilation(patches: Patches, recorder: Recorder, suspend: Callable[[bo
             def run_callbacks(*args: Any, **kwargs: Any) -> Any:
                 suspend(starting)
                 if meter := recorder.meter:
+                    meter.compiled = True
                     (meter.begin_compiling if starting else meter.end_compiling)(recorder.clock())
                 return original(*args, **kwargs)
 

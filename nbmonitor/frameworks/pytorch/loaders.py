@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import traceback
 from collections.abc import Callable
 from functools import partial
 from threading import get_ident
@@ -12,19 +11,18 @@ from typing import Any
 from torch.utils.data import dataloader
 
 from nbmonitor.faults import Faults
+from nbmonitor.frameworks.idle import IdleTimer, Pair
+from nbmonitor.frameworks.passes import NO_BATCH, is_nested
 from nbmonitor.frameworks.patches import Function, Patches
 from nbmonitor.frameworks.pytorch.compiling import uncompiled
-from nbmonitor.frameworks.pytorch.idle import IdleTimer, Pair
 from nbmonitor.frameworks.pytorch.passes import Pass
 from nbmonitor.frameworks.pytorch.roster import Roster
 from nbmonitor.frameworks.pytorch.workers import Workers
-from nbmonitor.recording import stopwatch
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.recorder import Recorder
 
 PART = "DataLoader timing"
 QUEUE = "reading the queue depth"
-NO_BATCH = object()
 
 # A wait under way: its pass and thread, when it began, whether it is start-up, and its CUDA events.
 Waiting = tuple[Pass, int, float, bool, Pair | None]
@@ -43,8 +41,10 @@ class LoaderHooks:
         self._attribute = f"_nbmonitor_pass_{id(self)}"  # nested monitors each keep their own
 
     def install(self, patches: Patches) -> None:
-        with_workers = dataloader._MultiProcessingDataLoaderIter
         patches.wrap(dataloader._BaseDataLoaderIter, "__next__", self._timed_next)
+        self.time_workers(patches, dataloader._MultiProcessingDataLoaderIter)
+
+    def time_workers(self, patches: Patches, with_workers: type) -> None:
         patches.wrap(with_workers, "__init__", self._timed(self._begin_start))
         patches.wrap(with_workers, "_reset", self._timed(self._begin_restart))
         patches.wrap(with_workers, "_shutdown_workers", self._timed(self._begin_shutdown))
@@ -108,17 +108,9 @@ class LoaderHooks:
     @uncompiled
     def _guarded(self, begin: Begin, iterator: Any, *args: Any, **kwargs: Any) -> Waiting | None:
         meter = self._recorder.meter
-        if meter is None or (get_ident() in meter.waits and self._is_nested(meter)):
+        if meter is None or (get_ident() in meter.waits and is_nested(meter, sys._getframe(2))):
             return None
         return self._faults.attempt(PART, lambda: begin(meter, iterator, *args, **kwargs))
-
-    def _is_nested(self, meter: RunMeter) -> bool:
-        """An interrupt in the middle of our own code can leave a wait open that nothing is waiting in."""
-        callers = traceback.walk_stack(sys._getframe(3))
-        if any(frame.f_code.co_filename == __file__ for frame, _ in callers):
-            return True
-        del meter.waits[get_ident()]
-        return False
 
     def _new_pass(self, meter: RunMeter, iterator: Any, loader: Any, starts_workers: bool) -> Pass:
         if self._roster is None or self._roster.meter is not meter:
@@ -137,10 +129,10 @@ class LoaderHooks:
             self._workers.assign(new.token, meter, found)
         return new
 
-    def _begin_start(self, meter: RunMeter, iterator: Any, loader: Any) -> Waiting:
+    def _begin_start(self, meter: RunMeter, iterator: Any, loader: Any, *_: Any, **__: Any) -> Waiting:
         return self._wait(self._new_pass(meter, iterator, loader, True), get_ident(), True)
 
-    def _begin_restart(self, meter: RunMeter, iterator: Any, loader: Any, first_iter: bool = False) -> Waiting:
+    def _begin_restart(self, meter: RunMeter, iterator: Any, loader: Any, *_: Any, **__: Any) -> Waiting:
         return self._wait(self._new_pass(meter, iterator, loader, False), get_ident(), False)
 
     def _begin_shutdown(self, meter: RunMeter, iterator: Any) -> Waiting | None:
@@ -158,7 +150,7 @@ class LoaderHooks:
     def _begin_next(self, iterator: Any) -> Waiting | None:
         meter, thread = self._recorder.meter, get_ident()
         # A loader inside another one's data set is part of the outer wait.
-        if meter is None or (thread in meter.waits and self._is_nested(meter)) or PART in self._off:
+        if meter is None or (thread in meter.waits and is_nested(meter, sys._getframe(2))) or PART in self._off:
             return None
         try:
             current: Pass | None = getattr(iterator, self._attribute, None)
@@ -167,8 +159,8 @@ class LoaderHooks:
             if not current.starting and current.queue_due_at <= meter.last_at:
                 self._faults.attempt(QUEUE, partial(current.read_queue, iterator, meter.last_at))
             waiting = self._wait(current, thread, current.starting)
-            if not current.has_workers and current.loader.load_due_at <= meter.last_at:
-                current.stopwatch = stopwatch.start()
+            if not current.has_workers:
+                current.time_loading()
             return waiting
         except Exception as error:  # noqa: BLE001
             meter.waits.pop(thread, None)
@@ -176,17 +168,8 @@ class LoaderHooks:
             return None
 
     def _wait(self, current: Pass, thread: int, starting: bool) -> Waiting:
-        meter, now = current.meter, self._clock()
-        meter.reach(now)
-        if current.between_s is not None:
-            meter.between_s = current.between_s  # the pass goes on, so any gap was inside it
-            current.tally.step_s += now - current.delivered_at - (meter.warmup_s - current.warmup_s)
-        pair = None
-        if meter.cuda_index is not None and thread == meter.step_thread:
-            pair = self._idle.begin(meter.cuda_index, now, starting)
-        current.loader.thread = thread
-        meter.waits[thread] = (current.loader, starting, now)
-        return current, thread, now, starting, pair
+        now = self._clock()
+        return current, thread, now, starting, current.ask(now, thread, starting, self._idle)
 
     @uncompiled
     def _end(self, waiting: Waiting, iterator: Any, batch: Any, exhausted: bool) -> None:
@@ -195,25 +178,14 @@ class LoaderHooks:
         meter.waits.pop(thread, None)
         try:
             now = meter.last_at = self._clock()
-            waited_s = now - began
             if batch is not NO_BATCH:
                 current.starting = False
-                current.between_s, current.warmup_s, current.delivered_at = meter.between_s, meter.warmup_s, now
-                if current.stopwatch:
-                    current.loaded(now)
+                current.handed_over(now)
                 current.delivered(iterator, batch, now)
             elif exhausted:
-                current.between_s, current.quick_batches = None, 0
                 current.exhausted()
                 loader = current.loader.loader
                 starting = bool(loader.num_workers) and not loader.persistent_workers
-            wait = current.tally.start if starting else current.tally.wait
-            wait.host_s += waited_s
-            if meter.cuda_index is not None:
-                if pair:
-                    meter.timed_gpu = pair.device
-                self._idle.end(pair, wait, waited_s)
-            elif not meter.step_thread:
-                wait.add_timing(waited_s, waited_s)  # no model has run, so a GPU would have had no work
+            current.waited(now - began, starting, pair, self._idle)
         except Exception as error:  # noqa: BLE001
             self._faults.report(PART, error)

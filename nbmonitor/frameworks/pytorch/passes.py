@@ -4,48 +4,36 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
-from torch import Tensor
-
+from nbmonitor.frameworks import passes
 from nbmonitor.frameworks.pytorch.roster import stock_length
-from nbmonitor.recording import stopwatch
 from nbmonitor.recording.meter import LoaderMeter, RunMeter
 from nbmonitor.recording.records import Loader
 
 QUEUE_EVERY_S = QUICK_S = 0.005
-# The stopwatch costs tens of microseconds, so after the first batches it is used only now and then.
-FIRST_LOADS, LOAD_EVERY_S = 20, 0.2
 
 
-class Pass:
+class Pass(passes.Pass):
     """Kept on its iterator, so that nothing of ours holds the iterator and its workers alive."""
 
     def __init__(self, meter: RunMeter, loader: LoaderMeter, starts_workers: bool) -> None:
-        self.meter = meter
-        self.loader = loader
-        self.tally = loader.tally
+        super().__init__(meter, loader)
         self.starting = starts_workers
-        self.between_s: float | None = None  # the run's, as of this pass's last batch
-        self.warmup_s = self.delivered_at = 0.0
         self.token: int | None = None
-        self.stopwatch: stopwatch.Reading | None = None
         self.has_workers = bool(loader.loader.num_workers)
         self.queue_due_at = 0.0 if self.has_workers else float("inf")
         # An iterable data set's workers each end on a short batch, so those are counted one by one.
         self.rows = 0 if loader.loader.iterable else loader.loader.batch_size or 0
         self.quick_until, self.quick_batches = 0.0, 0  # how long, and how many, batches may be merely counted
         self._depths: deque[tuple[int, int]] = deque(maxlen=loader.loader.queue_capacity or 1)
-        self.tally.passes += 1
         self.tally.worker_starts += starts_workers
 
     def delivered(self, iterator: Any, batch: Any, now: float) -> None:
         tally = self.tally
         tally.batches += 1
-        tally.samples += self.rows or rows_of(batch) or 0
+        tally.samples += self.rows or passes.rows_of(batch) or 0
         if self.loader.loader.batch_bytes is None:
             self.loader.loader = weighed(self.loader.loader, batch)
         length = self.loader.loader.length
@@ -55,12 +43,6 @@ class Pass:
             self.quick_batches = max(0, left - 1) if self.rows else 0
             if left == 0 and self.rows and not iterator._drop_last:
                 tally.samples -= -(stock_length(iterator._index_sampler.sampler) or 0) % self.rows
-
-    def loaded(self, now: float) -> None:
-        assert self.stopwatch
-        stopwatch.stop(self.stopwatch, self.tally.load)
-        self.stopwatch = None
-        self.loader.load_due_at = now + (LOAD_EVERY_S if self.tally.load.batches >= FIRST_LOADS else 0.0)
 
     def read_queue(self, iterator: Any, now: float) -> None:
         """Notes how many batches were ready when the loop asked for one."""
@@ -73,7 +55,8 @@ class Pass:
 
     def exhausted(self) -> None:
         """Takes back what the workers' end markers added to the last depths, and the ask that found none."""
-        self.loader.batches_left = None
+        super().exhausted()
+        self.quick_batches = 0
         while self._depths:
             batches_then, depth = self._depths.pop()
             to_come = self.tally.batches - batches_then
@@ -91,24 +74,8 @@ def ready_batches(iterator: Any) -> int | None:
     return int(queued + held_back)
 
 
-def arrays_in(batch: Any, depth: int = 3) -> Iterator[Any]:
-    if isinstance(batch, Tensor) or type(batch).__name__ == "ndarray":
-        if not getattr(batch, "is_nested", False):
-            yield batch
-    elif depth and isinstance(batch, Mapping | list | tuple):
-        for part in islice(batch.values() if isinstance(batch, Mapping) else batch, 256):
-            yield from arrays_in(part, depth - 1)
-
-
-def rows_of(batch: Any) -> int | None:
-    first = batch[0] if type(batch) is list and batch else batch
-    if type(first) is not Tensor or first.is_nested:
-        first = next(arrays_in(batch), None)
-    return None if first is None else int((first.shape or (1,))[0])
-
-
 def weighed(loader: Loader, batch: Any) -> Loader:
-    arrays = list(arrays_in(batch))
+    arrays = list(passes.arrays_in(batch))
     return replace(
         loader,
         batch_bytes=sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays),

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn import DataParallel, Module
 from torch.nn.parameter import is_lazy
-from torch.optim import Optimizer
 
 from nbmonitor.recording.records import Model
 from nbmonitor.stacks.names import name_of
@@ -35,8 +34,11 @@ def has_weights(module: Module) -> bool:
     return any(len(part._parameters) or "quantized" in type(part).__module__ for part in module.modules())
 
 
-def trained_by(optimizer: Optimizer) -> Model:
-    parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+def trained_by(optimizer: Any) -> Model:
+    if hasattr(optimizer, "param_groups"):
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    else:  # Keras
+        parameters = [variable.value for variable in optimizer._trainable_variables]
     return Model("model", dict(count_by_device(parameters)))
 
 

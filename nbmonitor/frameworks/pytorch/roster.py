@@ -6,16 +6,19 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from torch.utils.data import BatchSampler, DataLoader, IterableDataset
+from torch.utils.data import BatchSampler, DataLoader
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
-from nbmonitor.recording.meter import LoaderMeter, RunMeter
+from nbmonitor.frameworks.trainers import origin_of
+from nbmonitor.recording.meter import MAX_LOADERS, LoaderMeter, RunMeter
 from nbmonitor.recording.records import Loader
-from nbmonitor.stacks.names import name_of
+from nbmonitor.stacks.names import matches
 
-MAX_LOADERS = 32
-OTHERS = "other loaders"
+# Libraries whose iterable data sets give each worker its own part.
+SPLITTERS = ("datasets", "webdataset", "fastai")
 Ref = Callable[[], Any]
 
 
@@ -38,24 +41,26 @@ class Roster:
         known = self._known.get(key)
         if known and known[0]() is sampler:
             return known[1]
-        loader = _describe(self._name(dataset, sampler), dataset, sampler, source)
-        found = self.meter.loaders.setdefault(loader.name, LoaderMeter(loader))
-        found.loader = loader
+        origin = origin_of(sys._getframe())
+        loader = _describe(self._name(dataset, sampler, origin.role), dataset, sampler, source)
+        found = self.meter.loader_for(replace(loader, trainer=origin.trainer))
         if len(self._known) > 4 * MAX_LOADERS:
             self._known.clear()
         self._known[key] = (_weak(sampler), found)
         return found
 
-    def _name(self, dataset: Any, sampler: Any) -> str:
+    def _name(self, dataset: Any, sampler: Any, role: str | None) -> str:
         def is_the_loader(value: Any) -> bool:
-            return (
+            value = _unwrapped(value)
+            return (value is dataset and _library_of(dataset) == "fastai") or (
                 issubclass(type(value), DataLoader)
                 and getattr(value, "dataset", None) is dataset
                 and getattr(value, "_index_sampler", None) is sampler
             )
 
-        kind = type(dataset).__name__
-        variable = name_of(is_the_loader, sys._getframe())
+        kind = _class_of(dataset)
+        variable, loader = next(matches(is_the_loader, sys._getframe()), (role, None))
+        variable = getattr(loader, "__dict__", {}).get("_nbmonitor_name", variable)
         loaders = self.meter.loaders
         if variable:
             same = variable not in loaders or loaders[variable].loader.dataset == kind
@@ -64,7 +69,7 @@ class Roster:
             names = (kind if n == 1 else f"{kind} #{n}" for n in itertools.count(1))
             name = next(name for name in names if self._is_free_for(name, dataset))
             self._unnamed[name] = (id(dataset), _weak(dataset))
-        return name if name in loaders or len(loaders) < MAX_LOADERS else OTHERS
+        return name
 
     def _is_free_for(self, name: str, dataset: Any) -> bool:
         """A name passes on once its data set is gone, as from one fold to the next."""
@@ -74,17 +79,35 @@ class Roster:
         return owner_id == id(dataset) or (isinstance(owner, weakref.ref) and owner() is None)
 
 
+def _library_of(value: Any) -> str:
+    return str(type(value).__module__).partition(".")[0]
+
+
+def _unwrapped(value: Any) -> Any:
+    """What torch iterates over, inside another library's loader."""
+    library = _library_of(value)
+    if library not in ("accelerate", "fastai", "webdataset"):
+        return value
+    fields = getattr(value, "__dict__", {})
+    inner = (fields.get("base_dataloader"), fields.get("fake_l"), *(fields.get("pipeline") or ())[:1])
+    return next((each for each in inner if each is not None), value)
+
+
+def _class_of(dataset: Any) -> str:
+    return type(dataset.d.dataset if type(dataset).__name__ == "_FakeLoader" else dataset).__name__
+
+
 def _describe(name: str, dataset: Any, sampler: Any, source: Any) -> Loader:
     def setting(name: str) -> Any:
-        return getattr(source, name if isinstance(source, DataLoader) else f"_{name}", None)
+        return getattr(source, f"_{name}" if isinstance(source, _BaseDataLoaderIter) else name, None)
 
-    iterable = isinstance(dataset, IterableDataset)
+    iterable = source._dataset_kind == _DatasetKind.Iterable
     workers = int(setting("num_workers"))
     return Loader(
         name=name,
-        dataset=type(dataset).__name__,
+        dataset=_class_of(dataset),
         num_workers=workers,
-        batch_size=sampler.batch_size if type(sampler) is BatchSampler else None,
+        batch_size=sampler.batch_size if _is_stock_batcher(sampler) else None,
         prefetch_factor=setting("prefetch_factor") if workers else None,
         persistent_workers=bool(setting("persistent_workers")),
         pin_memory=bool(setting("pin_memory")),
@@ -92,13 +115,18 @@ def _describe(name: str, dataset: Any, sampler: Any, source: Any) -> Loader:
         collates_items=bool(source._auto_collation),
         iterable=iterable,
         length=None if iterable else stock_length(sampler),
+        split_by=_library_of(dataset) if _library_of(dataset) in SPLITTERS else None,
     )
+
+
+def _is_stock_batcher(sampler: Any) -> bool:
+    return isinstance(sampler, BatchSampler) and _library_of(sampler) in ("torch", "torchdata")
 
 
 def stock_length(sampler: Any) -> int | None:
     """The length of one of torch's own samplers. The user's may do anything when asked, so are not."""
-    inner = sampler.sampler if type(sampler) is BatchSampler else sampler
-    if type(inner) in (list, range) or type(inner).__module__.startswith("torch.utils.data"):
+    inner = sampler.sampler if _is_stock_batcher(sampler) else sampler
+    if type(inner) in (list, range) or type(inner).__module__.startswith(("torch.utils.data", "torchdata.")):
         try:
             return len(sampler)
         except TypeError:

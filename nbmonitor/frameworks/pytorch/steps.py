@@ -9,15 +9,15 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
-import torch
-from torch import compiler
 from torch.nn import Module
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
 from nbmonitor.faults import Faults
+from nbmonitor.frameworks.patches import Function
 from nbmonitor.frameworks.pytorch import forwards, placement
-from nbmonitor.frameworks.pytorch.compiling import uncompiled
+from nbmonitor.frameworks.pytorch.compiling import is_traced, uncompiled
+from nbmonitor.frameworks.pytorch.exchange import Exchange
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.recorder import Recorder
 from nbmonitor.recording.records import Model
@@ -29,8 +29,6 @@ FORWARDS = "model placement"
 WATCHED_UPDATES = 8
 # Placement is looked at after 1, 2, 4, ... steps, and at least this often in inference.
 SURVEY_EVERY_S = 10.0
-
-is_traced = getattr(compiler, "is_dynamo_compiling", None) or vars(torch._utils)["is_compiling"]
 
 
 class StepHooks:
@@ -46,9 +44,24 @@ class StepHooks:
         self._surveyed: dict[int, Model] = {}
         self._restart_survey(0.0, 1)
         self._watched = 0
+        self._exchange = Exchange(recorder, faults)
 
     def install(self) -> None:
         self._handle = self._faults.attempt(UPDATES, lambda: register_optimizer_step_post_hook(self._stepped))
+
+    def counted(self, original: Function) -> Function:
+        """For the update of an optimizer that is not torch's: fastai's, or that of Keras, which may only accumulate."""
+        calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+        def update(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            result = original(optimizer, *args, **kwargs)
+            if not is_traced():
+                calls[optimizer] = count = calls.get(optimizer, 0) + 1
+                if count % (vars(optimizer).get("gradient_accumulation_steps") or 1) == 0:
+                    self._stepped(optimizer, args, kwargs)
+            return result
+
+        return update
 
     def begin(self) -> None:
         self._optimizers, self._trained, self._surveyed = {}, None, {}
@@ -62,6 +75,7 @@ class StepHooks:
 
     def undo(self) -> None:
         self._watch(False)
+        self._exchange.undo()
         if self._handle:
             self._handle.remove()
 
@@ -134,6 +148,7 @@ class StepHooks:
         self._is_model[id(module)] = is_model
         if is_model:
             self._survey.enter(module)
+            self._exchange.meet(module)
             if not meter.models:
                 self._publish(meter, {})
         self._survey.called(module)

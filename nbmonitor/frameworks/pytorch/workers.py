@@ -15,11 +15,9 @@ from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
 from typing import Any
 
-from torch.utils.data._utils import worker as torch_worker
-
 from nbmonitor.faults import Faults
+from nbmonitor.frameworks import sites
 from nbmonitor.frameworks.patches import Function, Patches
-from nbmonitor.frameworks.pytorch import sites
 from nbmonitor.recording.meter import LoaderMeter, RunMeter
 from nbmonitor.stacks.look import Spot
 
@@ -30,8 +28,11 @@ MAX_ITERATORS = 64
 class _TorchsLoop:
     """Pickles as torch's own loop, whose name leads to ours in this process."""
 
+    def __init__(self, loop: Function) -> None:
+        self._name = f"{loop.__module__}:{loop.__name__}"
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (f"{torch_worker.__name__}:_worker_loop",)
+        return pkgutil.resolve_name, (self._name,)
 
 
 class _Target:
@@ -46,7 +47,7 @@ class _Target:
         return self._workers.loop_for_child(self._original)(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        loop: Any = _TorchsLoop() if isinstance(self._original, types.FunctionType) else self._original
+        loop: Any = _TorchsLoop(self._original) if isinstance(self._original, types.FunctionType) else self._original
         if PathFinder.find_spec("nbmonitor"):  # or the new process could not unpickle us
             loop = self._workers.loop_for_child(loop)
         return next, (iter([loop]),)
@@ -63,9 +64,10 @@ class Workers:
         self._unread = b""
         self._lock = threading.Lock()
 
-    def install(self, patches: Patches) -> None:
+    def install(self, patches: Patches, module: types.ModuleType) -> None:
+        """`module` is the one in which a kind of loader looks its workers' loop up."""
         if os.name == "posix":
-            patches.wrap(torch_worker, "_worker_loop", lambda original: _Target(self, original))
+            patches.wrap(module, "_worker_loop", lambda original: _Target(self, original))
 
     def starting(self, run_age_s: float) -> int | None:
         """Workers are about to start on this thread. Returns the token that they will report under."""

@@ -4,48 +4,37 @@ from __future__ import annotations
 
 import sys
 import threading
-
-import torch
+from collections.abc import Callable
 
 from nbmonitor.faults import Faults
+from nbmonitor.frameworks import sites
 from nbmonitor.frameworks.patches import Function, Patches
-from nbmonitor.frameworks.pytorch import sites
-from nbmonitor.frameworks.pytorch.compiling import uncompiled
-from nbmonitor.frameworks.pytorch.idle import IdleTimer
-from nbmonitor.frameworks.pytorch.steps import StepHooks
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.recorder import Recorder
-from nbmonitor.recording.records import SiteKind
-from nbmonitor.recording.tally import HIDDEN
 from nbmonitor.stacks import sampling
 from nbmonitor.stacks.alarm import Unavailable
-from nbmonitor.stacks.look import PHASES, Look, Role
+from nbmonitor.stacks.look import Look, Role
 
 PART = "line sampling"
 OFF_THREAD, DEBUGGED = "the training runs outside the main thread", "a debugger is attached"
-# A line is looked into at these samples of it: at the first, its variables may not exist yet.
-INSPECT_AT = (1, 3, 20)
-
-uncompiled(sampling.HANDLER)
 
 
 class LineHooks:
-    def __init__(self, recorder: Recorder, faults: Faults, idle: IdleTimer, steps: StepHooks) -> None:
-        self._steps = steps
+    def __init__(self, recorder: Recorder, faults: Faults) -> None:
+        # Set by a framework that can tell the model's lines from the rest of the loop.
+        self.key_in_loop: Callable[[RunMeter, Look], str] | None = None
         self._recorder = recorder
         self._faults = faults
-        self._idle = idle
         self._main = threading.main_thread().ident or 0
         self._meter: RunMeter | None = None
-        self._kinds: dict[tuple[str, int], tuple[int, SiteKind]] = {}
         # Samples since the run last moved on. They count only if it goes on, and not as a gap between passes.
         self._pending: dict[str, float] = {}
         self._pending_since = (0.0, 0.0)
-        self._gpu_was_idle = self._joined = False
+        self._joined = False
 
     def begin(self, enabled: bool) -> None:
         meter = self._meter = self._recorder.meter
-        self._kinds, self._pending = {}, {}
+        self._pending = {}
         if meter is None:
             return
         try:
@@ -108,10 +97,8 @@ class LineHooks:
             loader = waiting[0]
             if look.role is Role.LOADER and not loader.loader.num_workers:
                 sites.add_loading(meter, loader.tally.lines, look.spot, weight_s)
-        elif look.role is not Role.LOADER:
-            if look.role is Role.FORWARD and not meter.models:
-                self._steps.place_running_model(meter)
-            key = self._key(meter, look)
+        elif look.role is not Role.LOADER and self.key_in_loop:
+            key = self.key_in_loop(meter, look)
             self._pending[key] = self._pending.get(key, 0.0) + weight_s
         return True
 
@@ -122,35 +109,3 @@ class LineHooks:
                 for key, seconds in self._pending.items():
                     meter.loop[key] = meter.loop.get(key, 0.0) + seconds
             self._pending, self._pending_since = {}, (meter.last_at, meter.between_s)
-            self._gpu_was_idle = False
-
-    def _key(self, meter: RunMeter, look: Look) -> str:
-        device = meter.cuda_index
-        on_gpu = device is not None
-        if look.role in PHASES and not (on_gpu and look.role is Role.FORWARD):
-            return look.role.value
-        if look.role is Role.STACK_TRACE and torch.is_anomaly_enabled():
-            return sites.site_id(meter, sites.ELSEWHERE, "anomaly")
-        kind = self._kind(look, on_gpu)
-        by_library = look.spot.call and not look.spot.call.startswith(("torch.", "einops."))
-        if kind in ("model", "cpu-tensors") and by_library:
-            kind = "sync" if on_gpu and kind == "model" else "host"
-        if kind == "model" or (look.role is Role.FORWARD and kind != "cpu-tensors"):
-            return Role.FORWARD.value
-        if device is not None and kind != "copy":
-            # A line that reads a result returns just as the GPU falls idle, so one such sample proves nothing.
-            idle = self._idle.is_idle(device)
-            was_idle, self._gpu_was_idle = self._gpu_was_idle, idle is True
-            if idle is False or (kind == "sync" and not was_idle):
-                return HIDDEN
-        return sites.site_id(meter, look.spot, kind)
-
-    def _kind(self, look: Look, on_gpu: bool) -> SiteKind:
-        if look.frame is None:
-            return "host"
-        place = look.spot[:2]
-        count, kind = self._kinds.get(place, (0, "host"))
-        if count + 1 in INSPECT_AT:
-            kind = sites.kind_of_line(look.frame, look.spot.line, on_gpu)
-        self._kinds[place] = (count + 1, kind)
-        return kind

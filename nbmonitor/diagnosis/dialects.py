@@ -1,0 +1,72 @@
+"""Advice in the words of the library that the user trains with."""
+
+from __future__ import annotations
+
+from nbmonitor.recording.records import Loader, Run
+
+# The call that takes a DataLoader's arguments, the prefix that it puts before them, and those that it accepts.
+LOADER_CALLS: dict[str | None, tuple[str, str, tuple[str, ...]]] = {
+    "transformers": (
+        "TrainingArguments",
+        "dataloader_",
+        ("num_workers", "persistent_workers", "prefetch_factor", "pin_memory", "batch_size"),
+    ),
+    "fastai": ("dataloaders", "", ("num_workers", "pin_memory", "batch_size")),
+}
+BATCH_SIZE = {"transformers": "per_device_train_batch_size", "fastai": "bs"}
+TO_THE_GPU = {
+    "transformers": "Leave `use_cpu=True` out of `TrainingArguments`: the trainer moves the model and the batches.",
+    "lightning": 'Use `Trainer(accelerator="gpu")`: it moves the model and the batches.',
+    "fastai": "Call `learn.dls.cuda()` before fitting: the learner moves the model to where the batches are.",
+    "accelerate": "Leave `cpu=True` out of `Accelerator()`, and pass the model through `accelerator.prepare`.",
+    "keras": "Keras uses the GPU by itself if `torch.cuda.is_available()`: check that before you build the model.",
+    "tensorflow": 'TensorFlow uses the GPU by itself if `tf.config.list_physical_devices("GPU")` lists it. Remove any '
+    '`tf.device("CPU")` around the model, and look for CUDA errors at its import.',
+}
+MIXED_PRECISION = {
+    "transformers": "Use `TrainingArguments(..., fp16=True)`.",
+    "lightning": 'Use `Trainer(precision="16-mixed")`.',
+    "fastai": "Use `learn.to_fp16()`.",
+    "accelerate": 'Use `Accelerator(mixed_precision="fp16")`.',
+    "keras": 'Call `keras.mixed_precision.set_global_policy("mixed_float16")` before you build the model.',
+}
+SECOND_GPU = {
+    "lightning": "`Trainer(devices=2)`",
+    "accelerate": "`notebook_launcher(train, num_processes=2)`",
+    "tensorflow": "building the model under `tf.distribute.MirroredStrategy().scope()`",
+}
+FEWER_LAUNCHES = {"tensorflow": "`model.compile(..., steps_per_execution=32)`"}
+SHARDS = {
+    "datasets": " Each worker needs a shard of its own: see `to_iterable_dataset(num_shards=...)`.",
+    "webdataset": " Each worker needs a `.tar` shard of its own.",
+    "fastai": "",
+}
+BOOSTING_ON_GPU = {
+    "XGBoost": 'Pass `device="cuda"` (before XGBoost 2, `tree_method="gpu_hist"`).',
+    "LightGBM": 'Pass `device="gpu"`, or `device="cuda"` if LightGBM was built for it.',
+    "CatBoost": 'Pass `task_type="GPU"`.',
+}
+
+
+def can_set(loader: Loader, setting: str) -> bool:
+    return loader.kind == "DataLoader" and (
+        loader.trainer not in LOADER_CALLS or setting in LOADER_CALLS[loader.trainer][2]
+    )
+
+
+def loader_call(loader: Loader, settings: dict[str, object]) -> str:
+    call, prefix, _ = LOADER_CALLS.get(loader.trainer, ("DataLoader", "", ()))
+    names = {name: prefix + name for name in settings} | {
+        "batch_size": BATCH_SIZE.get(loader.trainer or "", "batch_size")
+    }
+    return f"`{call}(..., {', '.join(f'{names[name]}={value!r}' for name, value in settings.items())})`"
+
+
+def splitting(loader: Loader) -> str:
+    """What an iterable data set needs before it gets workers."""
+    by_hand = " First split the data set by `get_worker_info()`, or each worker repeats it."
+    return SHARDS.get(loader.split_by or "", by_hand) if loader.iterable else ""
+
+
+def to_the_gpu(run: Run, by_hand: str) -> str:
+    return TO_THE_GPU.get(run.library, by_hand)

@@ -1,0 +1,68 @@
+"""The ranks of one job, set against each other. Only shares of time are compared, so their clocks may differ."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nbmonitor.diagnosis.case import Case
+from nbmonitor.recording.records import Run
+
+# Ranks whose paces differ by more than this do not wait for each other.
+SAME_PACE = 1.25
+STRAGGLING = 0.1
+
+
+def cases_of(job: Run, recent: bool) -> tuple[Case, ...]:
+    """A case for each rank that trained."""
+    cases = [
+        Case(
+            rank.machine,
+            rank.run,
+            (recent and rank.run.recent) or rank.run.total,
+            rank=rank.number if len(job.ranks) > 1 else None,
+        )
+        for rank in job.ranks
+        if rank.run
+    ]
+    if in_lockstep(cases):
+        # Each has the same work to do, so what one seems to compute beyond another is a wait for it.
+        least = min(cases, key=_computing_or_exchanging)
+        base = least.share(least.time.compute)
+        cases = [replace(case, kept_waiting=max(0.0, _computing_or_exchanging(case) - base)) for case in cases]
+    return tuple(cases)
+
+
+def in_lockstep(cases: Sequence[Case]) -> bool:
+    if len(cases) < 2 or not all(case.enough_seen and case.steps and case.tally.active_s for case in cases):
+        return False
+    paces = [case.steps / case.tally.active_s for case in cases]
+    return max(paces) <= SAME_PACE * min(paces)
+
+
+def _computing_or_exchanging(case: Case) -> float:
+    return case.share((case.time.compute or 0.0) + (case.exchange_s or 0.0))
+
+
+def exchange_share(case: Case) -> float:
+    return case.share(case.exchange_s)
+
+
+def straggler(cases: tuple[Case, ...]) -> Case | None:
+    """The rank that waits least, if the others typically wait much longer."""
+    if not in_lockstep(cases):
+        return None
+    slowest, *others = sorted(cases, key=exchange_share)
+    usual = statistics.median(map(exchange_share, others))
+    return slowest if usual - exchange_share(slowest) >= STRAGGLING else None
+
+
+def leading(cases: tuple[Case, ...]) -> Case:
+    """The rank whose verdict is the job's: the one that holds it up, or else the first unless another is worse off."""
+
+    def trouble(case: Case) -> float:
+        return round(case.data_share + case.share(case.own_host_s), 1)
+
+    lead = next((case for case in cases if case.misses_gpu), None) or straggler(cases) or max(cases, key=trouble)
+    return replace(lead, peers=cases)

@@ -1,0 +1,108 @@
+"""One pass over any source of batches: how its waits and the steps between them are counted."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from nbmonitor.frameworks.idle import IdleTimer, Pair
+from nbmonitor.recording import stopwatch
+from nbmonitor.recording.meter import LoaderMeter, RunMeter
+from nbmonitor.stacks.usercode import is_ours
+
+NO_BATCH = object()
+# The stopwatch costs tens of microseconds, so after the first batches it is used only now and then.
+FIRST_LOADS, LOAD_EVERY_S = 20, 0.2
+WAITING_FUNCTIONS = ("__next__", "timed", "_next_watched", "timed_fetch")
+
+
+class Pass:
+    def __init__(self, meter: RunMeter, loader: LoaderMeter) -> None:
+        self.meter = meter
+        self.loader = loader
+        self.tally = loader.tally
+        self.between_s: float | None = None  # the run's, as of this pass's last batch
+        self.warmup_s = self.delivered_at = 0.0
+        self.stopwatch: stopwatch.Reading | None = None
+        self.tally.passes += 1
+
+    def ask(self, now: float, thread: int, starting: bool = False, idle: IdleTimer | None = None) -> Pair | None:
+        """A wait begins. Returns its CUDA events, if it is timed on a GPU."""
+        meter = self.meter
+        meter.reach(now)
+        if self.between_s is not None:
+            meter.between_s = self.between_s  # the pass goes on, so any gap was inside it
+            self.tally.step_s += now - self.delivered_at - (meter.warmup_s - self.warmup_s)
+        pair = None
+        if idle and meter.cuda_index is not None and thread == meter.step_thread:
+            pair = idle.begin(meter.cuda_index, now, starting)
+        self.loader.thread = thread
+        meter.waits[thread] = (self.loader, starting, now)
+        return pair
+
+    def time_loading(self) -> None:
+        """For a batch that is made on this thread."""
+        if self.loader.load_due_at <= self.meter.last_at:
+            self.stopwatch = stopwatch.start()
+
+    def handed_over(self, now: float) -> None:
+        self.between_s, self.warmup_s, self.delivered_at = self.meter.between_s, self.meter.warmup_s, now
+        if self.stopwatch:
+            stopwatch.stop(self.stopwatch, self.tally.load)
+            self.stopwatch = None
+            self.loader.load_due_at = now + (LOAD_EVERY_S if self.tally.load.batches >= FIRST_LOADS else 0.0)
+
+    def exhausted(self) -> None:
+        self.between_s = self.loader.batches_left = None
+
+    def waited(self, seconds: float, starting: bool, pair: Pair | None, idle: IdleTimer | None) -> None:
+        meter = self.meter
+        wait = self.tally.start if starting else self.tally.wait
+        wait.host_s += seconds
+        if idle and meter.cuda_index is not None:
+            if pair:
+                meter.timed_gpu = pair.device
+            idle.end(pair, wait, seconds)
+        elif not meter.step_thread:
+            wait.add_timing(seconds, seconds)  # no model has run, so a GPU would have had no work
+
+    def answer(self, now: float, batch: Any, pair: Pair | None = None, idle: IdleTimer | None = None) -> None:
+        """Ends the wait for a source that has no workers of torch's."""
+        _, _, began = self.meter.waits.pop(self.loader.thread)
+        self.meter.last_at = now
+        if batch is NO_BATCH:
+            self.exhausted()
+        else:
+            self.handed_over(now)
+            self.tally.batches += 1
+            self.tally.samples += rows_of(batch) or 0
+        self.waited(now - began, False, pair, idle)
+
+
+def is_nested(meter: RunMeter, caller: FrameType | None) -> bool:
+    """Whether this thread's open wait is real. An interrupt in the middle of our own code can leave one open."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(caller))
+    if any(code.co_name in WAITING_FUNCTIONS and is_ours(code.co_filename) for code in codes):
+        return True
+    del meter.waits[get_ident()]
+    return False
+
+
+def arrays_in(batch: Any, depth: int = 3) -> Iterator[Any]:
+    """The tensors and arrays of any library."""
+    kind = type(batch)
+    if hasattr(kind, "__array__") and hasattr(kind, "dtype"):
+        if not getattr(batch, "is_nested", False):
+            yield batch
+    elif depth and isinstance(batch, Mapping | list | tuple):
+        for part in islice(batch.values() if isinstance(batch, Mapping) else batch, 256):
+            yield from arrays_in(part, depth - 1)
+
+
+def rows_of(batch: Any) -> int | None:
+    first = next(arrays_in(batch), None)
+    return None if first is None else int((tuple(first.shape) or (1,))[0])

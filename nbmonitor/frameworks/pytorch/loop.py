@@ -1,0 +1,96 @@
+"""Decides what kind of work a sampled line of a PyTorch loop does, and whether the device stood idle for it."""
+
+from __future__ import annotations
+
+from types import FrameType
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from nbmonitor.frameworks import sites
+from nbmonitor.frameworks.idle import IdleTimer
+from nbmonitor.frameworks.pytorch.steps import StepHooks
+from nbmonitor.recording.meter import RunMeter
+from nbmonitor.recording.records import SiteKind
+from nbmonitor.recording.tally import EXCHANGE, HIDDEN
+from nbmonitor.stacks.look import PHASES, Look, Role
+from nbmonitor.stacks.operands import operands
+
+# A line is looked into at these samples of it: at the first, its variables may not exist yet.
+INSPECT_AT = (1, 3, 20)
+READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "float", "save", "state_dict", "clone"})
+COPIES = frozenset({"to", "cuda"})
+SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
+
+
+class LoopLines:
+    def __init__(self, idle: IdleTimer, steps: StepHooks) -> None:
+        self._idle = idle
+        self._steps = steps
+        self._kinds: dict[tuple[str, int], tuple[int, SiteKind]] = {}
+        self._sampled_step_at = 0.0
+        self._gpu_was_idle = False
+
+    def begin(self) -> None:
+        self._kinds = {}
+
+    def key(self, meter: RunMeter, look: Look) -> str:
+        if look.role is Role.FORWARD and not meter.models:
+            self._steps.place_running_model(meter)
+        if meter.last_at != self._sampled_step_at:
+            self._sampled_step_at, self._gpu_was_idle = meter.last_at, False
+        device = meter.cuda_index
+        on_gpu = device is not None
+        if look.role in PHASES and not (on_gpu and look.role is Role.FORWARD):
+            return look.role.value
+        if look.role is Role.EXCHANGE:
+            return EXCHANGE
+        if look.role is Role.STACK_TRACE and torch.is_anomaly_enabled():
+            return sites.site_id(meter, sites.ELSEWHERE, "anomaly")
+        kind = self._kind(look, on_gpu)
+        by_library = look.spot.call and not look.spot.call.startswith(("torch.", "einops."))
+        if kind in ("model", "cpu-tensors") and by_library:
+            kind = "sync" if on_gpu and kind == "model" else "host"
+        if kind == "model" or (look.role is Role.FORWARD and kind != "cpu-tensors"):
+            return Role.FORWARD.value
+        if device is not None and kind != "copy":
+            # A line that reads a result returns just as the GPU falls idle, so one such sample proves nothing.
+            idle = self._idle.is_idle(device)
+            was_idle, self._gpu_was_idle = self._gpu_was_idle, idle is True
+            if idle is False or (kind == "sync" and not was_idle):
+                return HIDDEN
+        return sites.site_id(meter, look.spot, kind)
+
+    def _kind(self, look: Look, on_gpu: bool) -> SiteKind:
+        if look.frame is None:
+            return "host"
+        place = look.spot[:2]
+        count, kind = self._kinds.get(place, (0, "host"))
+        if count + 1 in INSPECT_AT:
+            kind = kind_of_line(look.frame, look.spot.line, on_gpu)
+        self._kinds[place] = (count + 1, kind)
+        return kind
+
+
+def kind_of_line(frame: FrameType, line: int, on_gpu: bool) -> SiteKind:
+    found = operands(frame, line)
+    values = [*found.reads.values(), *found.stores.values()]
+    values += [item for value in values if type(value) in (list, tuple) for item in value[:2]]
+    tensors = [value for value in values if issubclass(type(value), Tensor)]
+    weights = [weight for value in values if issubclass(type(value), Module) for weight in list(value.parameters())[:1]]
+    if on_gpu:
+        if found.words & COPIES and not found.words & SYNCS:
+            return "copy"
+        if found.words & SYNCS or any(tensor.is_cuda for tensor in (*tensors, *weights)):
+            return "model" if _is_the_models(tensors, found.words) else "sync"
+        if tensors and not found.words & {"numpy", "print", "save"}:
+            return "cpu-tensors"
+    return "model" if _is_the_models(tensors, found.words) else "host"
+
+
+def _is_the_models(tensors: list[Tensor], words: set[str]) -> bool:
+    """A loss written out by hand, or a hand-written update of the weights."""
+    learning = [tensor for tensor in tensors if tensor.requires_grad]
+    in_graph = torch.is_grad_enabled() or any(tensor.is_leaf for tensor in learning)
+    return bool(learning) and in_graph and not words & READ_OUTS

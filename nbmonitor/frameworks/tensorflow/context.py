@@ -1,0 +1,52 @@
+"""Where a call of TensorFlow's comes from, and what the model that it runs is made of."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from nbmonitor.recording.meter import RunMeter
+from nbmonitor.recording.records import Model
+
+DEVICES = {"GPU": "cuda", "TPU": "xla"}
+TESTED_STRATEGIES = ("_DefaultDistributionStrategy", "MirroredStrategy", "OneDeviceStrategy")
+NO_LINES = "TensorFlow does its work outside Python"
+
+
+def is_part_of_loading(meter: RunMeter) -> bool:
+    """tf.data runs Python functions on threads of its own, or on the thread that waits for them."""
+    thread = threading.get_ident()
+    known = vars(threading)["_active"].get(thread)  # current_thread() would register a foreign one for good
+    return known is None or isinstance(known, vars(threading)["_DummyThread"]) or thread in meter.waits
+
+
+def untested(strategy: Any) -> str | None:
+    """The name of a strategy whose graphs are left alone. A subclass of the user's counts as its base."""
+    name = next(kind.__name__ for kind in type(strategy).__mro__ if kind.__module__.startswith("tensorflow."))
+    return None if name in TESTED_STRATEGIES else name.removesuffix("V2")
+
+
+def model_of(variables: Iterable[Any]) -> Model | None:
+    """From the names of their devices, which initialises none of them."""
+    counts: Counter[str] = Counter()
+    for variable in variables:
+        for copy, part in enumerate(getattr(variable, "_values", None) or [variable]):
+            place = tf.DeviceSpec.from_string(part.device)
+            kind = DEVICES.get(place.device_type or "", (place.device_type or "cpu").lower())
+            device = kind if kind == "cpu" else f"{kind}:{place.device_index or 0}"
+            counts[device] += 0 if copy else part.shape.num_elements() or 0
+    # TensorFlow keeps on the CPU only what has no GPU kernel, so a part there is no mistake.
+    return Model("model", dict(counts), offloaded=len(counts) > 1, library="tensorflow") if counts else None
+
+
+def publish(meter: RunMeter, model: Model) -> None:
+    """The largest model stands for the run: a metric or a scaler has variables too."""
+    size = sum(model.parameters.values())
+    if all(each.library == model.library and sum(each.parameters.values()) < size for each in meter.models):
+        meter.models = (model,)
+        if all(each.loader.kind == "tf.data" for each in meter.loaders.values()):
+            meter.no_lines = NO_LINES
