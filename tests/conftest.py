@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import signal
 import subprocess
@@ -64,6 +65,15 @@ def python():
         return done
 
     return run
+
+
+@pytest.fixture
+def needs():
+    def check(*libraries):
+        if missing := [name for name in libraries if not importlib.util.find_spec(name)]:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{missing[0]} is not installed")
+
+    return check
 
 
 @pytest.fixture(scope="session")

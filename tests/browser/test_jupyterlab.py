@@ -1,7 +1,9 @@
 import json
+import sys
 
 from playwright.sync_api import expect
 
+from tests.support import ddp
 from tests.support.kernel import IMPORTS, LOAD
 
 expect.set_options(timeout=60_000)
@@ -111,3 +113,17 @@ def test_the_widget_is_live_and_the_users_cleared_output_stays_theirs(lab, page)
     release()
     notebook.finish()
     assert notebook.save().cells[3].outputs[0].text == "epoch done\n"
+
+
+def test_the_ranks_of_torchrun_are_live_while_the_cell_is_busy(lab, page):
+    torchrun = f"!{sys.executable} -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    notebook = lab.open(page, [LOAD, f"{torchrun} -m nbmonitor run {ddp.__file__} data 100000"])
+    notebook.run(0)
+    notebook.start(1)
+    dashboard = notebook.cell(0)
+    expect(dashboard.locator("[data-nbmonitor-rank]")).to_have_count(2)
+    expect(dashboard.get_by_text("The other ranks wait for rank 1")).to_be_visible()
+    moves(page)
+    assert notebook.is_busy()
+    page.evaluate("window.jupyterapp.commands.execute('notebook:interrupt-kernel')")
+    notebook.finish()

@@ -105,7 +105,7 @@ def measure(loader: LoaderMeter, dataset: Any, iterator_handle: Any) -> bool:
         return False
     uncached = nodes[: next((n for n, node in enumerate(nodes) if "Cache" in node.name), len(nodes))]
     maps = [node for node in uncached if node.name in MAP_NODES]
-    stateful = [each._map_func.function.graph._is_stateful for each in _uncached(dataset) if _is_map(each)]
+    stateful = [_is_stateful(each) for each in _uncached(dataset) if _is_map(each)]
     timed = zip(maps, stateful, strict=True) if len(maps) == len(stateful) else iter(())
     stages = []
     for stage in loader.loader.stages:
@@ -123,6 +123,10 @@ def measure(loader: LoaderMeter, dataset: Any, iterator_handle: Any) -> bool:
 
 def _is_map(dataset: Any) -> bool:
     return CALLS.get(_kind(dataset)) == "map"
+
+
+def _is_stateful(dataset: Any) -> bool:
+    return any(operation._is_stateful for operation in dataset._map_func.function.graph.get_operations())
 
 
 def _each_s(nodes: list[Any], batches: int) -> float | None:

@@ -173,7 +173,9 @@ def webdataset(item_s, step_s):
             member, content = tarfile.TarInfo(f"{index}.row"), pickle.dumps((row[0].numpy(), row[1]))
             member.size = len(content)
             shard.addfile(member, io.BytesIO(content))
-    rows = webdataset.WebDataset("shard.tar", shardshuffle=False).map(lambda each: slowly(item_s, pickle.loads(each["row"])))
+    rows = webdataset.WebDataset("shard.tar", shardshuffle=False).map(
+        lambda each: slowly(item_s, pickle.loads(each["row"]))
+    )
     train_loader = webdataset.WebLoader(rows, batch_size=BATCH)
     return weights(train(train_loader, seeded(step_s)))
 
@@ -187,7 +189,7 @@ def watched_generator(item_s, step_s):
     return weights(train(nbmonitor.watch(batches(), name="dali"), seeded(step_s)))
 
 
-@keeps(loader="train_loader", steps=BATCHES // 2, fix="DataLoader(..., num_workers=")
+@keeps(loader="train_loader", steps=BATCHES // 2, fix="DataLoader(..., num_workers=", batches=BATCHES + 1)
 def keras_on_torch(item_s, step_s):
     import keras
 
@@ -200,5 +202,5 @@ def keras_on_torch(item_s, step_s):
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.SGD(gradient_accumulation_steps=2), loss)
     train_loader = shuffled(item_s)
-    model.fit(train_loader, verbose=0, shuffle=False)
+    model.fit(train_loader, verbose=0, shuffle=False)  # reads one batch more, to build the model
     return [each.tolist() for each in model.get_weights()]

@@ -33,6 +33,7 @@ def examples(item_s, **map_options):
         slept = tf.numpy_function(lambda row: time.sleep(item_s) or row, [x], tf.float32)
         return tf.ensure_shape(slept, [4]), y
 
+    keras.utils.set_random_seed(0)
     rows = np.random.default_rng(0).random((SIZE, 4), np.float32), np.arange(SIZE) % 2
     dataset = tf.data.Dataset.from_tensor_slices(rows).shuffle(8, seed=0)
     return (dataset.map(load, **map_options) if item_s else dataset).batch(BATCH)
@@ -80,7 +81,7 @@ def fit_eagerly(item_s, step_s):
     return fitted(examples(item_s), network(step_s, run_eagerly=True))
 
 
-@keeps(loader="train_ds", fix=PARALLEL)
+@keeps(loader="train_ds", fix=PARALLEL, batches=BATCHES + 1)  # Keras reads one to build the model
 def fit_mirrored(item_s, step_s):
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
         model = network(step_s)
