@@ -191,6 +191,8 @@ class Engine:
     def settled_recording(self) -> Recording:
         """For a result that lasts: waits a little for a driver that is still starting."""
         self._describe_machine(DRIVER_START_S)
+        if parts := self._parts:
+            parts.hooks.collect()
         return self.recording()
 
     def _describe_machine(self, patience_s: float) -> None:

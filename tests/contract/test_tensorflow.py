@@ -35,6 +35,10 @@ def test_the_share_agrees_with_tf_profiler(case, item_s, steps_per_execution):
     assert ours == pytest.approx(profilers, abs=0.1)
 
 
+def test_a_summary_holds_what_the_graph_has_counted_up_to_now(case):
+    assert case("asked_while_running")["runs"][0]["steps"] == 40
+
+
 def test_tracing_is_warm_up(case):
     (run,) = case("slow_tracing")["runs"]
     assert run["verdict"] == "compute-bound"

@@ -58,7 +58,8 @@ def small_files(fixed):
 
     train_ds = tf.data.Dataset.from_tensor_slices(["leaf.jpg"] * SIZE).map(decode, num_parallel_calls=AUTOTUNE)
     train_ds = (train_ds.cache() if fixed else train_ds).batch(BATCH).prefetch(AUTOTUNE)
-    list(train_ds) if fixed else None
+    if fixed:
+        list(train_ds)  # fills the cache
     return watched_fit(train_ds, network(0.01 if fixed else 0.002), epochs=4)
 
 
@@ -81,6 +82,12 @@ def shares(item_s, steps_per_execution):
         and plane.event_metadata[event.metadata_id].name.endswith("::DoCompute")
     )
     return run.time_s.data / run.duration_s, sum(end - start for start, end in fetches) / run.duration_s
+
+
+def asked_while_running():
+    with nbmonitor.monitor(interval=60) as monitor:
+        network(0.001, steps_per_execution=4).fit(examples(0), verbose=0, shuffle=False)
+        return monitor.summary().to_dict()
 
 
 def traced_earlier():
@@ -114,7 +121,8 @@ def saved_and_used_afterwards():
         model.fit(train_ds, verbose=0, shuffle=False)
         model.save("model.keras")
         model.export("exported", verbose=False)
-    answers = [model(x), keras.models.load_model("model.keras")(x), tf.saved_model.load("exported").serve(x)]
+    exported = tf.saved_model.load("exported")
+    answers = [model(x), keras.models.load_model("model.keras")(x), exported.serve(x)]
     history = model.fit(train_ds, verbose=0, shuffle=False).history
     return [each.numpy().tolist() for each in answers], history, Path("exported/saved_model.pb").read_bytes()
 

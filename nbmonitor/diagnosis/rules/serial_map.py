@@ -12,7 +12,7 @@ from nbmonitor.diagnosis.verdict import Verdict
 from nbmonitor.recording.records import Stage
 
 CODE = "serial-map"
-OUTRANKS = ("no-prefetch",)
+OUTRANKS = ("no-prefetch", "slow-line")
 
 
 def gain_of(flow: stages.Flow, stage: Stage) -> Speedup:

@@ -78,7 +78,7 @@ def fit_with_xla(item_s, step_s):
 
 @keeps(loader="train_ds", fix=PARALLEL)
 def fit_eagerly(item_s, step_s):
-    return fitted(examples(item_s), network(step_s, run_eagerly=True))
+    return fitted(examples(3 * item_s), network(step_s, run_eagerly=True))  # eager steps are slow enough to hide less
 
 
 @keeps(loader="train_ds", fix=PARALLEL, batches=BATCHES + 1)  # Keras reads one to build the model
