@@ -26,7 +26,7 @@ IN_LOADER: Table = (
         "Open and parse the file once, not for each item.",
     ),
     (
-        r"transforms|torchvision\.|albumentations\.|kornia\.",
+        r"transforms|torchvision\.|albumentations\.|kornia\.|^PIL\.\w+\.(rotate|filter|transform)\b",
         "Shrink the image before this transform, or run it on the GPU for whole batches.",
     ),
     (

@@ -52,14 +52,19 @@ def _size(run: Run) -> int:
     return sum(sum(model.parameters.values()) for model in run.models)
 
 
-def compare(before: Run, findings: list[Finding], after: Run) -> Comparison | None:
+def advice_in(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.speedup and finding.severity != "info"]
+
+
+def compare(before: Run, findings: list[Finding], after: Run, findings_after: list[Finding]) -> Comparison | None:
     in_samples = before.total.samples > 0 and after.total.samples > 0
     amounts = [run.total.samples if in_samples else run.steps for run in (before, after)]
     if not all((*amounts, before.total.active_s, after.total.active_s)):
         return None
-    advised = [finding for finding in findings if finding.speedup and finding.severity != "info"]
+    advised, standing = advice_in(findings), set(map(_subject, findings_after))
     by_settings = (finding for finding in advised if _settings_changed(finding, before, after))
-    followed = next(by_settings, None) or next((finding for finding in advised if not finding.settings), None)
+    gone = (finding for finding in advised if not finding.settings and _subject(finding) not in standing)
+    followed = next(by_settings, None) or next(gone, None)
     return Comparison(
         before=before.name,
         unit="samples/s" if in_samples else "steps/s",
@@ -68,6 +73,11 @@ def compare(before: Run, findings: list[Finding], after: Run) -> Comparison | No
         finding=followed.code if followed else None,
         predicted=followed.speedup if followed else None,
     )
+
+
+def _subject(finding: Finding) -> tuple[str, str]:
+    """Its kind and the code that it quotes: a cell that is run again has another number."""
+    return finding.code, finding.title.partition("`")[2]
 
 
 def _settings_changed(finding: Finding, before: Run, after: Run) -> bool:

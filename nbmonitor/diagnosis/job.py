@@ -27,10 +27,9 @@ def cases_of(job: Run, recent: bool) -> tuple[Case, ...]:
         if rank.run
     ]
     if in_lockstep(cases):
-        # Each has the same work to do, so what one seems to compute beyond another is a wait for it.
-        least = min(cases, key=_computing_or_exchanging)
-        base = least.share(least.time.compute)
-        cases = [replace(case, kept_waiting=max(0.0, _computing_or_exchanging(case) - base)) for case in cases]
+        # While one rank stands idle for data or other code, the others wait for it, however busy they look.
+        least = min(map(_computing_or_exchanging, cases))
+        cases = [replace(case, kept_waiting=_computing_or_exchanging(case) - least) for case in cases]
     return tuple(cases)
 
 

@@ -20,6 +20,7 @@ CROWDING = 1.25
 COLD_S, COLD_SHARE, COOLING_S = 0.0008, 0.1, 0.003
 # How sharply the tightest limit takes over from the others.
 SHARPNESS = 10
+FULL = 0.75  # of the cores
 MAX_WORKERS = 32
 WORKER_BYTES = 100 * 2**20
 NEARLY_BEST = 1.06

@@ -33,6 +33,16 @@ class Flow:
         """The shortest that a batch could take if the same work were spread over all the cores."""
         return min(self.batch_s, pipeline.CROWDING * self.cores_busy * self.batch_s / self.cores)
 
+    @property
+    def step_alone_s(self) -> float:
+        """On full cores, a model on the CPU gets only half of them while the pipeline works ahead."""
+        crowded = self.case.device == "CPU" and self.stall.loader.prefetches and self.fills_cores
+        return self.step_s / 2 if crowded else self.step_s
+
+    @property
+    def fills_cores(self) -> bool:
+        return self.cores_busy >= pipeline.FULL * self.cores
+
     def share_of(self, stage: Stage) -> float:
         """Of the time in all stages. Where TensorFlow does not time them, they count alike."""
         total_s = sum(each.batch_s or 0.0 for each in self.stages)
@@ -44,7 +54,7 @@ class Flow:
 
     def gain(self, batch_s: float, doubt: float) -> Speedup:
         """If a batch arrived that often."""
-        saved_s = max(0.0, self.batch_s - max(batch_s, self.step_s))
+        saved_s = max(0.0, self.batch_s - max(batch_s, self.step_alone_s))
         return pipeline.speedup(self.case, saved_s * self.stall.tally.batches, doubt)
 
 

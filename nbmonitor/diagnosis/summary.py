@@ -8,7 +8,7 @@ from typing import Any
 
 from nbmonitor.diagnosis import job, rules
 from nbmonitor.diagnosis.case import Case, TimeSplit
-from nbmonitor.diagnosis.comparison import Comparison, compare, predecessor
+from nbmonitor.diagnosis.comparison import Comparison, advice_in, compare, predecessor
 from nbmonitor.diagnosis.finding import Finding
 from nbmonitor.diagnosis.lines import Line
 from nbmonitor.diagnosis.notes import notes_on
@@ -109,16 +109,21 @@ def summary_of(recording: Recording, run: Run, muted: Collection[str] = ()) -> R
     return with_comparison(recording, run, summarize_run(case, judge(case), muted))
 
 
+def _findings_of(recording: Recording, run: Run) -> list[Finding]:
+    case = case_of(recording, run)
+    return summarize_run(case, judge(case), ()).findings
+
+
 def comparison_of(recording: Recording, before: Run, after: Run) -> Comparison | None:
-    case = case_of(recording, before)
-    return compare(before, summarize_run(case, judge(case), ()).findings, after)
+    return compare(before, _findings_of(recording, before), after, _findings_of(recording, after))
 
 
 def with_comparison(recording: Recording, run: Run, summary: RunSummary) -> RunSummary:
     """Adds before and after, if the run before had advice to follow."""
     before = predecessor(recording, run) if not run.live or summary.verdict != "unknown" else None
-    comparison = comparison_of(recording, before, run) if before else None
-    return replace(summary, comparison=comparison) if comparison and comparison.finding else summary
+    if before and (advice := advice_in(_findings_of(recording, before))):
+        return replace(summary, comparison=compare(before, advice, run, summary.findings))
+    return summary
 
 
 def findings_on_show(recording: Recording, run: RunSummary | None, muted: Collection[str]) -> list[Finding]:

@@ -105,12 +105,15 @@ def table(rows: list[list[str]]) -> list[str]:
 
 
 def side_by_side(recording: Recording, before: Run, after: Run) -> str:
+    has_workers = any(loader.num_workers for run in (before, after) for loader in run.loaders.values())
+
     def column(run: RunSummary) -> dict[str, str]:
         rates = {"steps/s": run.steps_per_s, "samples/s": run.samples_per_s}
         figures = {"": run.name, "verdict": run.verdict, "duration": clock(run.duration_s)}
         figures |= {unit: words.number(rate) for unit, rate in rates.items() if rate}
         figures |= {name: words.percent(share) for _, name, share in time_shares(run)}
-        return figures | {f"workers of {loader.name}": str(loader.num_workers) for loader in run.loaders}
+        workers = {f"workers of {loader.name}": str(loader.num_workers) for loader in run.loaders}
+        return figures | (workers if has_workers else {})
 
     columns = [column(summary_of(recording, run)) for run in (before, after)]
     lines = table([[name, *(each.get(name, "-") for each in columns)] for name in columns[0] | columns[1]])

@@ -6,7 +6,7 @@ import pytest
 
 from nbmonitor.diagnosis.advice import for_line
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Loader, Location, Model, Site
+from nbmonitor.recording.records import Loader, Location, Model, Rank, Site
 from nbmonitor.recording.tally import Load, Wait
 from tests.support.recordings import GIB, T4S, judged, machine, run
 from tests.support.results import codes, finding
@@ -148,12 +148,36 @@ def test_before_after_and_what_was_predicted():
     assert judged(after, replace(after, id=3))["comparison"] is None
 
 
+def test_advice_that_was_not_followed_has_no_prediction():
+    slow = loading(70, 30, line=0.9)
+    again = judged(slow, replace(slow, id=2))["comparison"]
+    assert (again["rate_after"], again["finding"], again["predicted"]) == (again["rate_before"], None, None)
+    assert judged(slow, replace(loading(7, 30), id=2))["comparison"]["finding"] == "slow-line"
+
+
+def test_worker_advice_shares_the_cores_among_a_machines_ranks():
+    alone, shared = (
+        finding(judged(loading(200, 10), on=machine(cores=8, ranks_here=n)), "more-workers") for n in (1, 4)
+    )
+    assert (alone["settings"]["num_workers"] >= 6, shared["settings"]["num_workers"]) == (True, 2)
+    assert "8 cores, shared by 4 ranks" in shared["evidence"]
+
+
+def test_a_gpu_that_spins_while_another_rank_loads_is_not_computing():
+    ranks = (Rank(0, machine(), run(util=100, wait_s=0, idle_s=0)), Rank(1, machine(), loading(60, 40)))
+    job = judged(replace(ranks[0].run, ranks=ranks))
+    assert (job["verdict"], job["rank"], job["findings"][0]["code"]) == ("waiting-for-data", 1, "straggler-rank")
+    assert job["ranks"][0]["exchange_s"] == pytest.approx(60)
+    assert job["ranks"][0]["time_s"]["compute"] == pytest.approx(40)
+
+
 @pytest.mark.parametrize(
     ("kind", "source", "call", "advice"),
     [
         ("item", "row = self.df.iloc[i]", "pandas._LocationIndexer.__getitem__", "to_numpy"),
         ("item", "x = np.load(self.path)[i]", "numpy.load", "mmap_mode"),
         ("item", "image = Image.open(path).convert('RGB')", "PIL.Image.convert", "Decode and resize"),
+        ("item", "image = image.rotate(angle)", "PIL.Image.rotate", "transform"),
         ("item", "x = self.augment(x)", "torchvision.GaussianBlur.forward", "transform"),
         ("collate", "return torch.tensor([x.tolist() for x in rows])", None, "torch.stack"),
         ("host", "torch.save(model.state_dict(), path)", "torch.save", "once an epoch"),

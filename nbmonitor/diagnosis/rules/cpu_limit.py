@@ -15,11 +15,10 @@ from nbmonitor.diagnosis.verdict import Verdict
 CODE = "cpu-limit"
 GENERAL = True
 OUTRANKS = ("slow-loader",)
-FULL = 0.75
 
 
 def applies(case: Case, stall: Stall, now: Pipeline) -> bool:
-    cores_full = now.cpu_limit_s >= FULL * now.batch_s and now.load_cpu_s >= now.load_wait_s
+    cores_full = now.cpu_limit_s >= pipeline.FULL * now.batch_s and now.load_cpu_s >= now.load_wait_s
     other_cause = row_by_row.applies(stall, now) or thread_oversubscription.applies(stall, now)
     return (
         cores_full
@@ -48,7 +47,7 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
 
 def _in_tf_data(case: Case, verdict: Verdict) -> Iterator[Finding]:
     for flow in stages.starved(case, verdict):
-        if flow.cores_busy >= FULL * flow.cores:
+        if flow.fills_cores:
             yield Finding(
                 CODE,
                 case.severity_of(flow.stall.total_s),
@@ -57,5 +56,5 @@ def _in_tf_data(case: Case, verdict: Verdict) -> Iterator[Finding]:
                 "Put `.cache()` after the stages that are not random, or move the augmentation into the model as "
                 "Keras layers, which run on the GPU.",
                 loader=flow.stall.loader.name,
-                speedup=flow.gain(flow.step_s, doubt=0.4),
+                speedup=flow.gain(0.0, doubt=0.4),
             )

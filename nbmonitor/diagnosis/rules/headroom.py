@@ -22,6 +22,9 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
     for stall, now in pipeline.starved(case, verdict)[:1]:
         if not (now.workers and case.run.total.updates and cpu_limit.applies(case, stall, now)):
             continue
+        # Each further model queues for a core as the first does, so its step counts as long as it took.
+        step_s, batch_s = (each_s / stall.tally.batches for each_s in (stall.tally.step_s, stall.tally.in_use_s))
+        now = now.stepping(max(1.0, step_s / max(now.step_s, 1e-9)))
         in_memory = _models_in_memory(case)
         most = min(MOST_MODELS, in_memory or MOST_MODELS, int(now.batch_s / max(now.step_s, 1e-9)))
         slowdowns = {count: now.stepping(count).batch_s / now.batch_s for count in range(2, most + 1)}
@@ -33,7 +36,7 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
                 CODE,
                 "info",
                 f"{words.count(count - 1, 'more model')} of this size could train in about the same time",
-                f"A batch arrives every {words.duration(now.batch_s)}, and a step takes "
+                f"A batch arrives every {words.duration(batch_s)}, and a step takes "
                 f"{words.duration(now.step_s)}.{memory}",
                 f"Train {count} models or seeds on each batch, in one loop, instead of one after another.",
                 loader=stall.loader.name,

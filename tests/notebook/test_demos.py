@@ -1,0 +1,67 @@
+"""The field stories, shortened through their size parameter."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+
+from tests.support.kernel import printed, verdicts
+
+DEMOS = Path(__file__).parents[2] / "demo_notebooks"
+STARVED, HEALTHY = "waiting-for-data", "compute-bound"
+
+
+def story(name, size):
+    """The verdicts under its cells, and all that it printed."""
+    cells = papermill.execute_notebook(DEMOS / f"{name}.ipynb", None, {"SIZE": size}, progress_bar=False).cells
+    _, *code = (cell for cell in cells if cell.cell_type == "code")
+    assert not any("switched off" in printed(cell, "stderr") for cell in code)
+    return [verdict for cell in code for verdict in verdicts(cell)], "".join(map(printed, code))
+
+
+def test_workers():
+    seen, text = story("1_workers", 0.12)
+    assert seen[0] == seen[2] == STARVED
+    for expected in (
+        "Predicted for more-workers",
+        "Timed against a step of",
+        "Predicted for thread-oversubscription",
+        "[cuda-in-worker]",
+    ):
+        assert expected in text
+
+
+def test_lstm_with_an_idle_gpu():
+    seen, text = story("2_lstm_idle_gpu", 0.12)
+    assert seen[:2] == [STARVED, STARVED]
+    assert re.search(r"slow-line\] \d+% of loading: `rows = df\[df.id == key\]", text)
+    assert text.count("Predicted for slow-line") == 1
+    assert len(set(re.findall("last loss: .*", text))) == 1
+
+
+def test_many_models():
+    seen, text = story("3_many_models", 0.15)
+    assert seen[0] == STARVED
+    assert "cpu-limit]" in text
+    assert int(re.search(r"(\d+) models on each batch:", text)[1]) >= 2
+
+
+def test_busy_cpu():
+    seen, text = story("4_busy_cpu", 0.15)
+    assert seen == [HEALTHY] * 3
+    assert "[warning" not in text
+
+
+def test_jpeg_or_tfrecords(needs):
+    needs("tensorflow")
+    seen, text = story("5_jpeg_or_tfrecords", 0.15)
+    assert seen[0] == STARVED
+    assert "Predicted for slow-storage" in text
+    assert "Packing took" in text
+
+
+@pytest.mark.parametrize("path", sorted(DEMOS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_none_is_committed_with_output(path):
+    assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells)
