@@ -10,7 +10,7 @@ import nbformat
 
 from tests.support.lab import REPOSITORY, Lab, chromium
 
-LOAD, SET_UP, STARVED, FIXED = 1, (3, 4), 6, 8
+LOAD, SET_UP, STARVED, FIXED = 1, (2, 4, 5), 7, 9
 
 
 def main():

@@ -64,6 +64,7 @@ class Engine:
         self._name = name
         self._script: tuple[str | None, float] = (None, 0.0)
         self._parts: Parts | None = None
+        self._drawn_before_driver = False
         self.journal = journal.Journal(
             lambda: self.recording() if self.settings.record else None, self.faults, self.member
         )
@@ -207,6 +208,7 @@ class Engine:
         with self.drawing:
             views = [(name, view) for name, view in list(self.views.items()) if names is None or name in names]
             if views:
+                self._drawn_before_driver = bool(self._parts and not self._parts.probes.gpus.wait_until_open(0.0))
                 recording = self.recording()
                 for name, view in views:
                     self.faults.attempt(name, partial(view.draw, recording, self.muted))
@@ -224,7 +226,9 @@ class Engine:
             if busy:
                 self.journal.tick(self.recorder.clock())
             with self.drawing:
-                self.faults.attempt("live updates", lambda: self.draw(self._due_views(self._is_busy())))
+                outdated = self._drawn_before_driver and parts.probes.gpus.wait_until_open(0.0)
+                due = self._due_views(self._is_busy())
+                self.faults.attempt("live updates", partial(self.draw, None if outdated else due))
 
     def disown(self) -> None:
         """In a forked child, which has none of our threads and must not count into the parent's run."""

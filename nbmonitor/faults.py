@@ -19,8 +19,9 @@ class Faults:
 
     def report(self, part: str, error: Exception) -> None:
         """Switch `part` off. Printing waits for `tell`, so that it never lands inside the user's output."""
-        if _raised_by_users_signal_handler(error):
-            raise error
+        for each in (error, _displaced_by(error)):
+            if each and _raised_by_users_signal_handler(each):
+                raise each
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         self.off.setdefault(part, f"{part} switched off after a fault ({cause}). Training is not affected.")
 
@@ -42,7 +43,14 @@ class Faults:
                     print(f"nbmonitor: {message}", file=sys.stderr)
 
 
-def _raised_by_users_signal_handler(error: Exception) -> bool:
+def _displaced_by(error: Exception) -> BaseException | None:
+    """An alarm inside `threading` can leave a lock unheld, whose release then raises in its place."""
+    earlier = error.__context__
+    frames = {frame for frame, _ in traceback.walk_tb(error.__traceback__)}
+    return earlier if earlier and earlier.__traceback__ and earlier.__traceback__.tb_frame in frames else None
+
+
+def _raised_by_users_signal_handler(error: BaseException) -> bool:
     """An alarm can go off while our code runs. What its handler raises belongs to the user."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}

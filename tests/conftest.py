@@ -1,3 +1,4 @@
+import fcntl
 import importlib.util
 import os
 import signal
@@ -32,6 +33,24 @@ def hooked_state():
         "threads": [thread for thread in threading.enumerate() if thread.name.startswith("nbmonitor")],
         "signal": signal.getsignal(signal.SIGURG),
     }
+
+
+def pytest_collection_modifyitems(items):
+    """Files with tests that run alone come last, so that they do not hold up the others time and again."""
+    files = {item.path for item in items if item.get_closest_marker("alone")}
+    items.sort(key=lambda item: item.path in files)
+
+
+@pytest.fixture(autouse=True)
+def takes_turns(request, tmp_path_factory):
+    """Most tests sleep, and run side by side. One that measures the CPU or the memory gets the machine to itself."""
+    folder = tmp_path_factory.getbasetemp().parent
+    with open(folder / "turnstile", "w") as turnstile, open(folder / "machine", "w") as machine:
+        fcntl.flock(turnstile, fcntl.LOCK_EX)
+        fcntl.flock(machine, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(turnstile, fcntl.LOCK_UN)
+        yield
+        fcntl.flock(machine, fcntl.LOCK_UN)  # a forked child may still have the file open
 
 
 @pytest.fixture(autouse=True)

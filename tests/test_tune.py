@@ -26,6 +26,7 @@ def random_state(loader):
     return random.getstate(), [state.tolist() for state in states]
 
 
+@pytest.mark.alone
 def test_the_fewest_workers_that_keep_up_with_the_measured_step_and_nothing_is_disturbed(capsys):
     loader = DataLoader(Stateful(48, 0.03), batch_size=4, shuffle=True, generator=torch.Generator())
     with nbmonitor.monitor() as monitor:
@@ -42,6 +43,7 @@ def test_the_fewest_workers_that_keep_up_with_the_measured_step_and_nothing_is_d
     assert "#" * 20 in printed.err
 
 
+@pytest.mark.alone
 def test_a_loader_that_keeps_up_needs_no_workers():
     result = nbmonitor.tune(DataLoader(RowStream(8), batch_size=4), budget_s=5, step_s=0.05)
     assert [trial.settings for trial in result.trials] == [{"num_workers": 0}]

@@ -62,7 +62,7 @@ def compare(before: Run, findings: list[Finding], after: Run, findings_after: li
     if not all((*amounts, before.total.active_s, after.total.active_s)):
         return None
     advised, standing = advice_in(findings), set(map(_subject, findings_after))
-    by_settings = (finding for finding in advised if _settings_changed(finding, before, after))
+    by_settings = (finding for finding in advised if _settings_followed(finding, before, after))
     gone = (finding for finding in advised if not finding.settings and _subject(finding) not in standing)
     followed = next(by_settings, None) or next(gone, None)
     return Comparison(
@@ -80,7 +80,16 @@ def _subject(finding: Finding) -> tuple[str, str]:
     return finding.code, finding.title.partition("`")[2]
 
 
-def _settings_changed(finding: Finding, before: Run, after: Run) -> bool:
+def _settings_followed(finding: Finding, before: Run, after: Run) -> bool:
     old = before.loaders.get(finding.loader or "")
     new = after.loaders.get(finding.loader or "") or next(iter(after.loaders.values()), None)
-    return any(getattr(old, name, None) != getattr(new, name, None) for name in finding.settings or ())
+    return any(
+        _is_towards(getattr(old, name, None), getattr(new, name, None), advised)
+        for name, advised in (finding.settings or {}).items()
+    )
+
+
+def _is_towards(old: object, new: object, advised: object) -> bool:
+    if isinstance(old, int) and isinstance(new, int) and isinstance(advised, int):
+        return (new - old) * (advised - old) > 0
+    return old != new

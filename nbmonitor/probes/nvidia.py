@@ -125,8 +125,8 @@ class Nvidia:
         self._asked.set()
         return self._readings if self._answered.wait(ANSWER_S) else {}
 
-    def wait_until_open(self, timeout_s: float) -> None:
-        self._opened.wait(timeout_s)
+    def wait_until_open(self, timeout_s: float) -> bool:
+        return self._opened.wait(timeout_s)
 
     def describe(self, machine: Machine) -> Machine:
         nvml = self._nvml

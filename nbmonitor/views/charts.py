@@ -42,6 +42,7 @@ class Panel:
     top: float | None = None
     suffix: str = ""
     right_top: float | None = None
+    right_least: float = 0  # the lowest top of that axis, so that noise does not fill it
     right_suffix: str = ""
 
 
@@ -74,9 +75,20 @@ def _wait_panel(present: Sequence[str]) -> Panel:
     for name, color in zip(names, (ORANGE, PURPLE), strict=False):
         label = name if len(name) <= 16 else f"{name[:15]}…"
         lines.append(Line(label, series.of_loader(name, series.LOADER_WAIT), color, " ms", peaks=True))
-        lines.append(Line("queue", series.of_loader(name, series.LOADER_QUEUE), color, "% full", 1, "dot", True, False))
+        lines.append(
+            Line(
+                "batches ready",
+                series.of_loader(name, series.LOADER_QUEUE),
+                color,
+                "% of the most",
+                1,
+                "dot",
+                True,
+                False,
+            )
+        )
     queued = any(line.right and line.series in present for line in lines)
-    title = "Wait per batch" + (", and queue (dotted)" if queued else "")
+    title = "Wait per batch" + ("; batches ready (dotted)" if queued else "")
     return Panel(title, lines, suffix=" ms", right_top=100, right_suffix="%")
 
 
@@ -99,7 +111,7 @@ def _memory_panel(machine: Machine) -> Panel:
     ]
     lines.append(Line("reads, MB/s", series.READS, GREY, "", 1e-6, "dot", right=True))
     limit = f", of {words.size(machine.ram_bytes)}" if machine.ram_bytes else ""
-    return Panel(f"Memory{limit}, and file reads", lines, top=100, suffix="%")
+    return Panel(f"Memory{limit}, and file reads", lines, top=100, suffix="%", right_least=10)
 
 
 def figure(recording: Recording, points: Sequence[Point]) -> dict[str, Any]:
@@ -128,6 +140,9 @@ def figure(recording: Recording, points: Sequence[Point]) -> dict[str, Any]:
     for number, panel in enumerate(_panels(recording.machine, sorted(present, key=_validation_last)), 1):
         lines = [line for line in panel.lines if line.series in present]
         traces += [_trace(line, number, rows) for line in lines]
+        if panel.right_least:
+            peaks = (value or 0 for trace in traces[-1:] if lines and lines[-1].right for value in trace["y"])
+            panel = replace(panel, right_top=max(panel.right_least, *peaks, 0))
         if number == 1 and lines:  # room above the lines for the names of cells
             peak = panel.top or max(value or 0 for value in traces[0]["y"])
             panel = replace(panel, top=1.14 * peak)

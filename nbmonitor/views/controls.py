@@ -25,6 +25,12 @@ class Actions:
     save: Callable[[], Path]
 
 
+class Bar(ipywidgets.HBox):  # type: ignore[misc]
+    def __repr__(self) -> str:
+        """Stands in its place wherever widgets are not drawn."""
+        return "Run %nbmonitor for a live dashboard and its buttons."
+
+
 class Controls:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
@@ -36,7 +42,7 @@ class Controls:
         save = self._button("Save snapshot", "Write the HTML file beside the notebook", self._save)
         self._message = ipywidgets.HTML()
         parts = [self._runs, self._toggle, reset, save, self._message]
-        self.box = ipywidgets.HBox(parts, layout={"flex_flow": "row wrap"})
+        self.box = Bar(parts, layout={"flex_flow": "row wrap"})
 
     @staticmethod
     def _button(label: str, tooltip: str, action: Callable[[], None]) -> ipywidgets.Button:

@@ -28,7 +28,7 @@ class Dashboard:
         self._state = state
         self._id = new_display_id()
         self._batch = outlet.is_batch
-        self._pacing = pacing.Pacing(pacing.SLOWEST_FRAME_S if self._batch else pacing.FRAME_S)
+        self._pacing = pacing.Pacing(pacing.SLOWEST_FRAME_S if self._batch else pacing.FRAME_S, drawn_while_busy=True)
         self._shown_at: float | None = None
         self._holds_library = not self._batch
         self._listed: object = None

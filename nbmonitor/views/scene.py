@@ -25,6 +25,7 @@ class Scene:
     findings: list[Finding]
     notes: list[str]
     figure: dict[str, Any]
+    lead_in: str | None
 
 
 def facts_of(run: Run, summary: RunSummary) -> list[str]:
@@ -48,7 +49,22 @@ def compose(
         findings=findings,
         notes=[*text.lost_time(recording, summary), *notes_on(recording, findings)],
         figure=charts.figure(recording, points),
+        lead_in=_lead_in(recording, run),
     )
+
+
+def _lead_in(recording: Recording, shown: Run | None) -> str | None:
+    """What stands before there is a verdict, or while the one on show is about to be replaced."""
+    if shown is None:
+        gpus = recording.machine.gpus
+        names = words.listing(list(dict.fromkeys(gpu.name or "unnamed" for gpu in gpus)))
+        found = f"Found {words.count(len(gpus), 'GPU')} ({names}). " if gpus else ""
+        return f"{found}Run a cell that trains a model, and the verdict appears here within seconds."
+    newest = recording.runs[-1]
+    if newest.live and not newest.trains and newest.id != shown.id and newest.loaders:
+        reading = words.listing(list(newest.loaders))
+        return f"{newest.name} is reading {reading}, but has not trained yet. This is still about {shown.name}."
+    return None
 
 
 class Director:

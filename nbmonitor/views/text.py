@@ -71,8 +71,8 @@ def rank_facts(rank: RankSummary) -> str:
     return ", ".join(facts) or ("starting" if rank.steps is None else words.count(rank.steps, "step"))
 
 
-def gain(speedup: Speedup) -> str:
-    return f"{speedup.expected:.1f}× ({speedup.low:.1f} to {speedup.high:.1f})"
+def gain(speedup: Speedup, meaning: str = " as fast") -> str:
+    return f"{speedup.expected:.1f}×{meaning} ({speedup.low:.1f} to {speedup.high:.1f})"
 
 
 def finding_lines(finding: Finding) -> list[str]:
@@ -85,17 +85,19 @@ def finding_lines(finding: Finding) -> list[str]:
 def lost_time(recording: Recording, run: RunSummary | None) -> list[str]:
     if not (run and run.gpu_lost_s and run.verdict not in ("compute-bound", "unknown")):
         return []
-    lost = f"GPU time lost to waiting in this run: {words.duration(run.gpu_lost_s)}"
-    quota = f", which is {run.gpu_lost_s / 3600:.2f} hours of Kaggle's quota of about {KAGGLE_WEEK_HOURS} a week"
-    return [f"{lost}{quota * (recording.machine.service == 'Kaggle')}."]
+    hours, lost = run.gpu_lost_s / 3600, words.duration(run.gpu_lost_s)
+    if recording.machine.service == "Kaggle":
+        lost = f"{lost}, or " * (hours < 1) + (f"{hours:.2f}" if hours >= 0.01 else "under 0.01")
+        lost += f" hours of Kaggle's quota of about {KAGGLE_WEEK_HOURS} a week"
+    return [f"GPU time lost to waiting in this run: {lost}."]
 
 
 def before_and_after(comparison: Comparison) -> str:
     rates = f"{words.number(comparison.rate_before)} → {words.number(comparison.rate_after)} {comparison.unit}"
-    sentence = f"Since {comparison.before}: {rates}, {comparison.gain:.1f}×."
+    sentence = f"Since {comparison.before}: {rates}, {comparison.gain:.1f}× as fast."
     if predicted := comparison.predicted:
         expected = words.number(comparison.rate_before * predicted.expected)
-        sentence += f" Predicted for {comparison.finding}: {expected} {comparison.unit}, {gain(predicted)}."
+        sentence += f" Predicted for {comparison.finding}: {expected} {comparison.unit}, {gain(predicted, '')}."
     return sentence
 
 

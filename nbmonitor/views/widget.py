@@ -18,7 +18,7 @@ class LiveWidget:
     def __init__(self, director: Director, state: Callable[[], str]) -> None:
         self._director = director
         self._state = state
-        self._pacing = Pacing()
+        self._pacing = Pacing(drawn_while_busy=True)
         self._text = ipywidgets.HTML()
         self._figure = FigureWidget(layout={"template": "none"})
         self._lines: list[dict[str, Any]] = []

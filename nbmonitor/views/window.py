@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from nbmonitor.recording.records import Recording, Run
-from nbmonitor.recording.timeline import Point, Timeline
+from nbmonitor.recording.timeline import Point, Timeline, thinned
 
 BREAK_S = 60.0
 LEAD_IN_S = 90.0
@@ -52,4 +53,7 @@ class Window:
             if point.end_s > end_s:
                 self._timeline.add(point)
         self._span_s = (points[0].start_s, points[-1].end_s)
-        return self._timeline.points()
+        points, recent = self._timeline.points(), self._sizes[0]
+        # Late in a long run, the newest points would crowd into a blot at the edge.
+        width_s = 2 ** math.floor(math.log2((points[-1].end_s - points[0].start_s) / sum(self._sizes) / 2))
+        return (*points[:-recent], *thinned(points[-recent:], width_s))

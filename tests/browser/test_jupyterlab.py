@@ -83,8 +83,10 @@ def test_the_dashboard_is_live_while_a_cell_is_busy(lab, page, open_offline, tmp
 
 def test_the_control_bar_and_a_cell_that_is_fixed_and_run_again(lab, page, open_offline):
     notebook = lab.open(page, [LOAD, IMPORTS + "\njobs = iter([starved, fed])", "next(jobs)(2);"])
-    notebook.run(0, 1, 2, 2)
+    notebook.run(0)
     dashboard = notebook.cell(0)
+    expect(dashboard.locator(".nbm-state")).to_have_text("idle")
+    notebook.run(1, 2, 2)
     expect(verdict_in(dashboard, "compute-bound")).to_be_visible()
     expect(verdict_in(notebook.cell(2), "compute-bound")).to_be_visible()
     dashboard.locator("select").select_option(label="cell 3")

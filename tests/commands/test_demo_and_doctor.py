@@ -1,6 +1,9 @@
 import re
 
+import pytest
 
+
+@pytest.mark.alone
 def test_the_demo_is_starved_and_then_fixed(python, tmp_path):
     printed = python("-m", "nbmonitor", "demo", "--html", "demo.html").stdout
     assert re.findall(r"\[([a-z-]+)\]$", printed, re.MULTILINE) == ["waiting-for-data", "compute-bound"]
@@ -8,12 +11,14 @@ def test_the_demo_is_starved_and_then_fixed(python, tmp_path):
     assert in_snapshot == ["compute-bound", "waiting-for-data"]
 
 
+@pytest.mark.alone
 def test_doctor_checks_verdicts_and_says_why_there_is_no_gpu(python):
     printed = python("-m", "nbmonitor", "doctor").stdout
     assert re.search(r"^no +GPU +(no NVIDIA driver|CUDA_VISIBLE_DEVICES)", printed, re.MULTILINE)
     assert len(re.findall(r"^ok +Verdict", printed, re.MULTILINE)) == 2
 
 
+@pytest.mark.alone
 def test_doctor_names_what_a_driver_does_not_report(python, nvml):
     nvml(util1_error=3)
     printed = python("-m", "nbmonitor", "doctor").stdout

@@ -153,6 +153,8 @@ def test_advice_that_was_not_followed_has_no_prediction():
     again = judged(slow, replace(slow, id=2))["comparison"]
     assert (again["rate_after"], again["finding"], again["predicted"]) == (again["rate_before"], None, None)
     assert judged(slow, replace(loading(7, 30), id=2))["comparison"]["finding"] == "slow-line"
+    fewer = judged(loading(200, 30, workers=1), replace(loading(200, 30), id=2))
+    assert fewer["comparison"]["finding"] is None
 
 
 def test_worker_advice_shares_the_cores_among_a_machines_ranks():

@@ -56,6 +56,7 @@ class Mixed(Rows):
     ],
     ids=["in process", "fork, persistent", "spawn", "forkserver"],
 )
+@pytest.mark.alone
 def test_shares_agree_with_a_stopwatch(workers):
     with nbmonitor.monitor() as monitor:
         seconds = sum(batch.sum(0) for batch in DataLoader(Mixed(120), batch_size=4, **workers))
@@ -68,6 +69,7 @@ def test_shares_agree_with_a_stopwatch(workers):
     assert [sampled[text] for text in Mixed.LINES] == pytest.approx(shares, abs=0.1)
 
 
+@pytest.mark.alone
 def test_with_no_line_of_the_users_the_transform_is_named(tmp_path, monkeypatch):
     package = tmp_path / "site-packages/stock"
     package.mkdir(parents=True)
@@ -94,6 +96,7 @@ def helper():
     assert "stock.Blur.__call__" in found["title"] or "stock.__call__" in found["title"]  # 3.10 has no qualified names
 
 
+@pytest.mark.alone
 def test_the_models_own_lines_are_compute_by_phase():
     with nbmonitor.monitor() as monitor:
         fed()
@@ -115,6 +118,7 @@ def on_gpu(stream, after_step):
     return only_run(monitor)
 
 
+@pytest.mark.alone
 def test_a_line_that_only_waits_for_the_gpu_is_not_blamed_but_the_one_that_idles_it_is(stream, nvml):
     nvml(count=1, util0=50)
 
@@ -128,6 +132,7 @@ def test_a_line_that_only_waits_for_the_gpu_is_not_blamed_but_the_one_that_idles
     assert [each["title"].split(": ")[1] for each in run["findings"]] == ["`time.sleep(0.03)  # logging`"]
 
 
+@pytest.mark.alone
 def test_tensor_work_left_on_the_cpu(stream, nvml):
     nvml(count=1, util0=10)
     bank = torch.ones(1200, 1200)

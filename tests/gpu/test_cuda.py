@@ -11,7 +11,7 @@ from nbmonitor.commands.workloads.known import Job
 from tests.support.results import codes, only_run
 from tests.support.training import Net, Rows, fed
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = [pytest.mark.alone, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
 
 
 def watch(job):

@@ -2,6 +2,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import nbmonitor
+from nbmonitor.faults import Faults
 from tests.support.results import only_run
 from tests.support.training import Net, Rows, sgd, train
 
@@ -90,6 +92,28 @@ def test_what_the_users_alarm_raises_always_arrives(error, monkeypatch):
     assert (len(places), lost) == (300, [])
     assert monitor._engine.faults.off == {}
     assert only_run(monitor)["loaders"][-1]["batches"] == 9
+
+
+def test_an_alarm_arrives_even_if_it_breaks_a_lock_of_ours():
+    def ring(number, frame):
+        raise TimeoutError
+
+    def wait():
+        with (lock := threading.Lock()):
+            lock.release()
+            signal.raise_signal(signal.SIGALRM)
+
+    before, faults = signal.signal(signal.SIGALRM, ring), Faults()
+    try:
+        with pytest.raises(TimeoutError):
+            faults.attempt("waiting", wait)
+        try:
+            signal.raise_signal(signal.SIGALRM)
+        except TimeoutError:  # one that the user has caught already is not raised again
+            faults.attempt("dividing", lambda: 1 / 0)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert list(faults.off) == ["dividing"]
 
 
 def handles_and_timers():

@@ -1,4 +1,4 @@
-"""The field stories, shortened through their size parameter."""
+"""The quickstart and the field stories, shortened through their size parameter."""
 
 import re
 from pathlib import Path
@@ -12,6 +12,8 @@ from tests.support.kernel import printed, verdicts
 DEMOS = Path(__file__).parents[2] / "demo_notebooks"
 STARVED, HEALTHY = "waiting-for-data", "compute-bound"
 
+pytestmark = pytest.mark.alone
+
 
 def story(name, size):
     """The verdicts under its cells, and all that it printed."""
@@ -19,6 +21,11 @@ def story(name, size):
     _, *code = (cell for cell in cells if cell.cell_type == "code")
     assert not any("switched off" in printed(cell, "stderr") for cell in code)
     return [verdict for cell in code for verdict in verdicts(cell)], "".join(map(printed, code))
+
+
+def test_the_quickstart(tmp_path):
+    assert story("quickstart", 0.3)[0] == [STARVED, HEALTHY]
+    assert (tmp_path / "nbmonitor-report.html").stat().st_size < 8e6
 
 
 def test_workers():

@@ -1,11 +1,7 @@
-from pathlib import Path
 
-import nbformat
 
 from tests.support.kernel import IMPORTS, LOAD, SUMMARY, execute, html_of, printed, summary_in, verdicts
 from tests.support.results import finding
-
-DEMOS = Path(__file__).parents[2] / "demo_notebooks"
 
 
 def test_one_line_in_a_batch_run(tmp_path):
@@ -30,6 +26,12 @@ def test_one_line_in_a_batch_run(tmp_path):
     assert 'nbmonitorPlotly = "H4sI' in html_of(load)
     assert "widget-view" not in str(load.outputs)
     assert "cell 6" in (tmp_path / "nbmonitor-report.html").read_text()
+
+
+def test_a_driver_that_answers_late_is_shown_without_any_training(nvml):
+    nvml(init_ms=1500)
+    load, _ = execute([LOAD, "import time; time.sleep(3)"])
+    assert "Found 2 GPUs (Stand-in GPU A and Stand-in GPU B)" in html_of(load)
 
 
 def test_the_magics(tmp_path):
@@ -101,12 +103,6 @@ def test_terminal_ipython_prints_the_verdict(python):
     cells = "\n".join([LOAD, "from tests.support.training import starved", "_ = starved()", "exit"])
     done = python("-m", "IPython", "--simple-prompt", "--HistoryManager.enabled=False", input=cells + "\n")
     assert done.stderr.count("nbmonitor: cell 3: Training stands idle") == 1
-
-
-def test_the_quickstart(tmp_path):
-    cells = execute(nbformat.read(DEMOS / "quickstart.ipynb", 4))
-    assert [verdict for cell in cells[2:] for verdict in verdicts(cell)] == ["waiting-for-data", "compute-bound"]
-    assert (tmp_path / "nbmonitor-report.html").stat().st_size < 8e6
 
 
 def test_the_line_by_cell_then_before_and_after_then_tune():

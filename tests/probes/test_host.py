@@ -15,6 +15,7 @@ MIB = 2**20
 SPIN = "import time\nwhile time.process_time() < 0.5: pass\nprint(flush=True)\ninput()"
 
 
+@pytest.mark.alone
 def test_a_childs_cpu_counts_once_while_it_lives_and_after_it_ends():
     cpu = host.Cpu(host.Family())
     assert set(cpu().values()) == {None}
@@ -32,6 +33,7 @@ def test_a_childs_cpu_counts_once_while_it_lives_and_after_it_ends():
     assert ended[series.CPU_WORKERS] < 0.1
 
 
+@pytest.mark.alone
 def test_pages_shared_with_workers_count_once():
     ram = host.Ram(Cgroup())
     block = bytearray(os.urandom(MIB)) * 400
@@ -46,6 +48,7 @@ def test_pages_shared_with_workers_count_once():
     assert after - before < len(block)
 
 
+@pytest.mark.alone
 def test_shared_memory_and_reads(tmp_path):
     reads = host.Reads(host.Family())
     (tmp_path / "data").write_bytes(bytes(50 * MIB))

@@ -23,6 +23,7 @@ class Hoarding(Rows):
         return super().__getitem__(index)
 
 
+@pytest.mark.alone
 def test_workers_that_grow():
     with nbmonitor.monitor() as monitor:
         train(DataLoader(Hoarding(600), num_workers=1), Net(0.02))
@@ -30,6 +31,7 @@ def test_workers_that_grow():
 
 
 @pytest.mark.skipif(shutil.disk_usage("/dev/shm").free < 2**30, reason="needs 1 GiB in /dev/shm")
+@pytest.mark.alone
 def test_batches_that_are_kept_fill_shared_memory():
     kept, model = [], Net(0.03)
     loader = DataLoader(Rows(280), num_workers=1, collate_fn=lambda _: torch.ones(500_000))

@@ -6,6 +6,8 @@ from tests.scenarios.running import mistakes, recording_of
 
 SCENARIOS = scenarios()
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_answer(name):

@@ -31,3 +31,18 @@ def test_the_snapshot_of_very_many_runs_stays_small():
     page = snapshot.page(job.recorder.recording())
     assert len(page.encode()) < 8e6
     assert "100 older runs not listed" in page
+
+
+def test_the_newest_points_of_a_long_run_do_not_crowd_into_a_blot():
+    job = LongRun(poll_s=5)
+    job.train(40_000)
+    hours = Director().scene(job.recorder.recording(), ()).figure["x"]
+    assert sum(hour > 0.99 * hours[-1] for hour in hours) <= 8
+
+
+def test_while_a_new_run_starts_up_the_old_verdict_says_whose_it_is():
+    job = LongRun()
+    job.train(10)
+    assert Director().scene(job.recorder.recording(), ()).lead_in is None
+    job.begin("cell 8")
+    assert Director().scene(job.recorder.recording(), ()).lead_in.endswith("This is still about cell 7.")

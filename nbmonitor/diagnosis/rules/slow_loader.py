@@ -39,7 +39,7 @@ def _evidence(stall: Stall) -> str:
         return f"Each batch takes {wait} to load, in the training process itself: there are no workers."
     text = f"The loop waits {wait} for each batch from {words.count(loader.num_workers, 'worker')}."
     if tally.queue.value is not None:
-        text += f" On average {tally.queue.value:.1f} batches were ready, of {loader.queue_capacity} at most."
+        text += f" On average they had {tally.queue.value:.1f} batches ready, with room for {loader.queue_capacity}."
     if stall.start_s >= stall.data_s / 4:
         text += f" Starting and stopping workers took {words.duration(stall.start_s)}."
     return text
