@@ -131,6 +131,6 @@ def test_lost_time_in_hours_of_kaggles_quota():
     starved = run(7200, wait_s=5400, idle_s=5400, util=25)
     assert "1.50 hours of Kaggle's quota" in text.status(recording(starved, on=machine(service="Kaggle")))
     brief = recording(run(10, wait_s=5, idle_s=5, util=50), on=machine(service="Kaggle"))
-    assert "5 s, or under 0.01 hours" in text.status(brief)
+    assert "5.0 s, or under 0.01 hours" in text.status(brief)
     assert "quota" not in text.status(recording(starved))
     assert "lost" not in text.status(recording(run(util=95)))
