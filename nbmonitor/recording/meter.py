@@ -10,6 +10,7 @@ from nbmonitor.recording.tally import LoaderTally, Tally, Wait, since
 
 GAP_S = 5.0
 MAX_LOADERS = 32
+SHORTEST_QUICK_S, LONGEST_QUICK_S = 0.005, 0.2
 # No plausible backlog of GPU work hides a wait that is still going on after this long.
 SURELY_IDLE_S = 1.0
 
@@ -79,6 +80,10 @@ class RunMeter:
             if gap_s > 3 * usual_s:
                 self.between_s += gap_s - usual_s
         self.last_at = now
+
+    def quick_until(self, now: float) -> float:
+        """When hooks that merely count must next look at everything: soon in a young run, and then more rarely."""
+        return now + min(LONGEST_QUICK_S, max(SHORTEST_QUICK_S, (now - (self.started_at or now)) / 100))
 
     def begin_compiling(self, now: float) -> None:
         if self.started_at is not None:

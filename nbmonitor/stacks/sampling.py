@@ -19,7 +19,7 @@ from nbmonitor.stacks.witness import Witness
 # Often at first, for a quick answer, and then ever more rarely: so many samples for a run's age, down to a floor.
 # A run that is nearly all model has no line to find, and gets far fewer.
 FASTEST_S = 0.004
-WHILE_SEARCHING, WHILE_HEALTHY = (600, 0.05), (40, 0.25)
+WHILE_SEARCHING, WHILE_HEALTHY = (600, 0.125), (40, 0.25)
 WORTH_SEARCHING = 0.15
 DELIVERY_S, LATE_S = 0.00005, 0.0002
 GOLDEN_RATIO = 0.6180339887498949

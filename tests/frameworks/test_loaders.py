@@ -1,4 +1,5 @@
 import gc
+import itertools
 import queue
 import threading
 import time
@@ -9,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 
 import nbmonitor
 from tests.support.results import codes, finding, only_run
-from tests.support.training import Net, Rows, RowStream, fed, starved, train
+from tests.support.training import Net, Rows, RowStream, fed, sgd, starved, train
 
 
 def names(monitor):
@@ -167,3 +168,14 @@ def test_very_short_steps_are_counted_exactly(workers):
     (seen,) = run["loaders"]
     assert (seen["batches"], seen["samples"]) == (2 * 3334, 20_002)
     assert seen["wait_s"] + seen["worker_start_s"] > 0.5 * run["duration_s"]
+
+
+def test_fast_batches_and_steps_are_counted_exactly_across_a_reset():
+    model, batches = Net(), iter(DataLoader(Rows(4003), batch_size=2))
+    optimizer = sgd(model)
+    with nbmonitor.monitor() as monitor:
+        train(itertools.islice(batches, 1000), model, optimizer=optimizer)
+        monitor.reset()
+        train(batches, model, optimizer=optimizer)
+    run = only_run(monitor)
+    assert (run["steps"], run["loaders"][0]["batches"], run["loaders"][0]["samples"]) == (1002, 1002, 2003)

@@ -1,5 +1,3 @@
-
-
 from tests.support.kernel import IMPORTS, LOAD, SUMMARY, execute, html_of, printed, summary_in, verdicts
 from tests.support.results import finding
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable
 from functools import partial
 from threading import get_ident
@@ -38,6 +39,7 @@ class LoaderHooks:
         self._off = faults.off
         self._idle = idle
         self._roster: Roster | None = None
+        self._passes: weakref.WeakValueDictionary[int, Pass] = weakref.WeakValueDictionary()
         self._attribute = f"_nbmonitor_pass_{id(self)}"  # nested monitors each keep their own
 
     def install(self, patches: Patches) -> None:
@@ -50,42 +52,39 @@ class LoaderHooks:
         patches.wrap(with_workers, "_shutdown_workers", self._timed(self._begin_shutdown))
 
     def _timed_next(self, original: Function) -> Function:
-        begin, end, clock, recorder, idle = self._begin_next, self._end, self._clock, self._recorder, self._idle
-        attribute = self._attribute
+        begin, end, clock, attribute = self._begin_next, self._end, self._clock, self._attribute
 
         def __next__(iterator: Any) -> Any:
             current: Pass | None = getattr(iterator, attribute, None)
             began = clock()
-            # With very short steps, most batches are only counted: nothing else can have changed since the last.
-            quick = (
-                current and began < current.quick_until and current.quick_batches and current.meter is recorder.meter
-            )
-            if current and quick and not current.meter.waits and (idle.skips or current.meter.cuda_index is None):
-                thread = current.loader.thread
-                current.meter.waits[thread] = (current.loader, False, began)
-                current.tally.step_s += began - current.delivered_at
-                if idle.skips:
-                    idle.skips -= 1
-                waiting: Waiting = (current, thread, began, False, None)
-            elif found := begin(iterator):
-                current, waiting = None, found
-            else:
+            # Most batches are only counted, and with as few operations as can be: each finds the caches cold.
+            if current and began < current.quick_until and current.quick_batches and not (waits := current.waits):
+                tally = current.tally
+                tally.step_s += began - current.delivered_at
+                waits[current.thread] = current.quick_wait
+                try:
+                    batch = original(iterator)
+                except BaseException as error:
+                    end((current, current.thread, began, False, None), iterator, NO_BATCH, error)
+                    raise
+                if (now := clock()) < current.quick_until:
+                    del waits[current.thread]
+                    current.meter.last_at = current.delivered_at = now
+                    current.quick_batches -= 1
+                    tally.wait.host_s += now - began
+                    tally.batches += 1
+                    tally.samples += current.rows
+                else:
+                    end((current, current.thread, began, False, None), iterator, batch)
+                return batch
+            if (waiting := begin(iterator)) is None:
                 return original(iterator)
             try:
                 batch = original(iterator)
             except BaseException as error:
-                end(waiting, iterator, NO_BATCH, isinstance(error, StopIteration))
+                end(waiting, iterator, NO_BATCH, error)
                 raise
-            if current and (now := clock()) < current.quick_until:
-                meter, tally = current.meter, current.tally
-                meter.waits.pop(thread, None)
-                meter.last_at = current.delivered_at = now
-                current.quick_batches -= 1
-                tally.wait.host_s += now - began
-                tally.batches += 1
-                tally.samples += current.rows
-            else:
-                end(waiting, iterator, batch, False)
+            end(waiting, iterator, batch)
             return batch
 
         return uncompiled(__next__, callees=False)
@@ -99,7 +98,7 @@ class LoaderHooks:
                 finally:
                     if waiting:
                         self._workers.started()
-                        self._end(waiting, iterator, NO_BATCH, False)
+                        self._end(waiting, iterator, NO_BATCH)
 
             return uncompiled(timed, callees=False)
 
@@ -121,6 +120,7 @@ class LoaderHooks:
             found = self._roster.find(loader.dataset, loader._index_sampler, loader)
         earlier: Pass | None = vars(iterator).get(self._attribute)
         new = vars(iterator)[self._attribute] = Pass(meter, found, starts_workers)
+        self._passes[id(new)] = new
         if starts_workers:
             new.token = self._workers.starting(meter.last_at - (meter.started_at or meter.last_at))
         elif earlier:
@@ -169,10 +169,13 @@ class LoaderHooks:
 
     def _wait(self, current: Pass, thread: int, starting: bool) -> Waiting:
         now = self._clock()
+        if current.meter.cuda_index is not None:
+            self._idle.skips += min(current.quick_batches, current.lent_skips)
+        current.quick_batches = 0
         return current, thread, now, starting, current.ask(now, thread, starting, self._idle)
 
     @uncompiled
-    def _end(self, waiting: Waiting, iterator: Any, batch: Any, exhausted: bool) -> None:
+    def _end(self, waiting: Waiting, iterator: Any, batch: Any, error: BaseException | None = None) -> None:
         current, thread, began, starting, pair = waiting
         meter = current.meter
         meter.waits.pop(thread, None)
@@ -181,11 +184,26 @@ class LoaderHooks:
             if batch is not NO_BATCH:
                 current.starting = False
                 current.handed_over(now)
-                current.delivered(iterator, batch, now)
-            elif exhausted:
+                current.delivered(iterator, batch)
+                self._allow_quick_batches(current, thread, now)
+            elif isinstance(error, StopIteration):
                 current.exhausted()
                 loader = current.loader.loader
                 starting = bool(loader.num_workers) and not loader.persistent_workers
             current.waited(now - began, starting, pair, self._idle)
-        except Exception as error:  # noqa: BLE001
-            self._faults.report(PART, error)
+        except Exception as fault:  # noqa: BLE001
+            self._faults.report(PART, fault)
+
+    def _allow_quick_batches(self, current: Pass, thread: int, now: float) -> None:
+        """The last of a pass may be short, and on a GPU, those that are due for CUDA events need them."""
+        count = max(0, (current.loader.batches_left or 0) - 1) if current.rows else 0
+        if current.meter.cuda_index is not None:
+            count = current.lent_skips = min(count, self._idle.skips)
+            self._idle.skips -= count
+        current.allow_quick(count, thread, now)
+
+    def end(self) -> None:
+        """A pass may go on in the next run, whose batches must not be counted into this one."""
+        for reference in self._passes.valuerefs():
+            if current := reference():
+                current.quick_batches = 0

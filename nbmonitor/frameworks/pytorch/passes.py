@@ -12,7 +12,7 @@ from nbmonitor.frameworks.pytorch.roster import stock_length
 from nbmonitor.recording.meter import LoaderMeter, RunMeter
 from nbmonitor.recording.records import Loader
 
-QUEUE_EVERY_S = QUICK_S = 0.005
+QUEUE_EVERY_S = 0.005
 
 
 class Pass(passes.Pass):
@@ -27,10 +27,12 @@ class Pass(passes.Pass):
         # An iterable data set's workers each end on a short batch, so those are counted one by one.
         self.rows = 0 if loader.loader.iterable else loader.loader.batch_size or 0
         self.quick_until, self.quick_batches = 0.0, 0  # how long, and how many, batches may be merely counted
+        self.lent_skips = 0  # how many of those the idle timer had meant to skip
+        self.waits, self.thread, self.quick_wait = meter.waits, 0, (loader, False, 0.0)
         self._depths: deque[tuple[int, int]] = deque(maxlen=loader.loader.queue_capacity or 1)
         self.tally.worker_starts += starts_workers
 
-    def delivered(self, iterator: Any, batch: Any, now: float) -> None:
+    def delivered(self, iterator: Any, batch: Any) -> None:
         tally = self.tally
         tally.batches += 1
         tally.samples += self.rows or passes.rows_of(batch) or 0
@@ -39,10 +41,14 @@ class Pass(passes.Pass):
         length = self.loader.loader.length
         if length is not None:
             left = self.loader.batches_left = length - iterator._num_yielded
-            self.quick_until = now + QUICK_S if self.has_workers else min(now + QUICK_S, self.loader.load_due_at)
-            self.quick_batches = max(0, left - 1) if self.rows else 0
             if left == 0 and self.rows and not iterator._drop_last:
                 tally.samples -= -(stock_length(iterator._index_sampler.sampler) or 0) % self.rows
+
+    def allow_quick(self, count: int, thread: int, now: float) -> None:
+        until = self.meter.quick_until(now)
+        self.quick_until = until if self.has_workers else min(until, self.loader.load_due_at)
+        # Such a wait shows as unfinished only from then on, so that its own start need not be stored.
+        self.quick_batches, self.thread, self.quick_wait = count, thread, (self.loader, False, self.quick_until)
 
     def read_queue(self, iterator: Any, now: float) -> None:
         """Notes how many batches were ready when the loop asked for one."""

@@ -40,6 +40,8 @@ class StepHooks:
         self._watching = self._suspended = False
         self._names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._optimizers: dict[int, tuple[weakref.ref[Optimizer], bool]] = {}  # and whether its steps nest
+        self._plain: set[int] = set()  # those that do not, whose updates may be merely counted
+        self._quick_until = 0.0
         self._trained: Model | None = None
         self._surveyed: dict[int, Model] = {}
         self._restart_survey(0.0, 1)
@@ -65,6 +67,7 @@ class StepHooks:
 
     def begin(self) -> None:
         self._optimizers, self._trained, self._surveyed = {}, None, {}
+        self._quick_until = 0.0
         self._names.clear()
         self._restart_survey(self._clock(), 1)
         self._watch(True)
@@ -158,7 +161,11 @@ class StepHooks:
     def _stepped(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if is_traced():
             return
-        meter = self._recorder.meter
+        meter, now = self._recorder.meter, self._clock()
+        if meter and now < self._quick_until and id(optimizer) in self._plain:
+            meter.updates += 1
+            meter.last_at = now
+            return
         if meter is None or UPDATES in self._faults.off:
             return
         try:
@@ -169,17 +176,19 @@ class StepHooks:
                     self._new_optimizer(optimizer, nested)
                 if nested:
                     return
-            now = self._clock()
             meter.reach_step(now, get_ident())
             meter.updates += 1
             if self._watching:
                 self._watched_update(meter, now)
+            else:
+                self._quick_until = meter.quick_until(now)
         except Exception as error:  # noqa: BLE001
             self._faults.report(UPDATES, error)
 
     def _new_optimizer(self, optimizer: Optimizer, nested: bool) -> None:
         self._optimizers = {key: known for key, known in self._optimizers.items() if known[0]()}
         self._optimizers[id(optimizer)] = (weakref.ref(optimizer), nested)
+        self._plain, self._quick_until = {key for key, known in self._optimizers.items() if not known[1]}, 0.0
         self._trained = placement.trained_by(optimizer)
         self._watched, self._survey_steps, self._steps_left = 0, 1, 1
         self._watch(True)
