@@ -20,7 +20,7 @@ def image_uri(figure: dict[str, Any]) -> str:
     ]
     for index, suffix in enumerate(("", "2", "3", "4")):
         left = index * (WIDTH - PANEL_WIDTH) // 3
-        title = re.sub("</?b>", "", figure["layout"]["annotations"][index]["text"]).split(",")[0]
+        title = re.sub("</?b>", "", figure["layout"]["annotations"][index]["text"]).replace(";", ",").split(",")[0]
         parts.append(f'<text x="{left}" y="12" font-weight="bold">{title}</text>')
         parts.append(f'<path d="M{left} {BOTTOM}h{PANEL_WIDTH}" stroke="{GREY}" opacity=".4"/>')
         trace = next((trace for trace in figure["data"] if trace["yaxis"] == f"y{suffix}"), None)
