@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="nbmonitor",
         hint="see nbmonitor --help",
         description="See whether the GPU is working while a model trains, and what holds it up.",
-        epilog="In a notebook, run %load_ext nbmonitor instead.",
+        epilog="Start with: nbmonitor run --html report.html train.py. In a notebook, run %load_ext nbmonitor instead.",
     )
     parser.add_argument("--version", action="version", version=f"nbmonitor {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -32,12 +32,14 @@ def _parser() -> argparse.ArgumentParser:
 
     usage = "nbmonitor run [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
     run = command("run", "run a script as python would, and give the verdict on standard error", usage)
-    report = command("report", "show a saved recording, also one whose process was killed")
+    run.epilog = "For several GPUs: torchrun --nproc-per-node 2 -m nbmonitor run train.py"
+    report = command("report", "show a saved recording with all its ranks, also one whose process was killed")
+    settings = f"change a setting: {', '.join(vars(Settings()))}"
     report.add_argument("path", metavar="PATH", nargs="?", help="a recording, or a folder (default: .nbmonitor)")
     for each in (run, report):
         each.add_argument("--html", metavar="F", help="write the snapshot, one HTML file that opens offline")
         each.add_argument("--json", metavar="F", help="write the summary as JSON")
-    run.add_argument("--set", metavar="NAME=VALUE", action="append", default=[], help="change a setting")
+    run.add_argument("--set", metavar="NAME=VALUE", action="append", default=[], help=settings)
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     run.add_argument("script", metavar="SCRIPT", nargs=argparse.REMAINDER, help="the script and its arguments")
 

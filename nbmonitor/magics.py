@@ -27,6 +27,10 @@ def load(shell: Any) -> None:
     def nbmonitor(line: str, cell: str | None = None) -> Any:
         """See whether the GPU is working while a cell trains, and what holds it up.
 
+        Loading it was enough: train as usual, with PyTorch or Keras, and read the dashboard from the top. It gives
+        the verdict, what to change, and how much faster that should make the run. For a script, use
+        `!nbmonitor run train.py`; for batches from any other source, loop over `nbmonitor.watch(batches)`.
+
         %nbmonitor [show] [--widget]   move the live dashboard to this cell
         %nbmonitor status              print the latest verdict and findings
         %nbmonitor export [PATH]       write the snapshot, one HTML file that opens offline

@@ -6,17 +6,15 @@ no model tracks can be neither saved nor run once its monitor is gone.
 
 from __future__ import annotations
 
-import itertools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 CPU = "/device:CPU:0"
 # Each place that fetches has a row of totals, and a copy of it as it stood after its first, second and later fetches.
-TOTALS, SECOND, ROWS = 0, 2, 4
+SECOND, ROWS = 2, 4
 
-_places = itertools.count()
-traced = 0  # how many places there are
+_places: list[object] = []
 
 
 class Row(NamedTuple):
@@ -44,9 +42,8 @@ def _store(table: Any, key: int, wait_s: Any, batches: Any, at: Any) -> Any:
 
 
 def new_place() -> int:
-    global traced
-    traced += 1
-    return ROWS * next(_places)
+    _places.append(place := object())
+    return ROWS * _places.index(place)  # its length may have changed on another thread
 
 
 def now() -> Any:
@@ -81,7 +78,7 @@ def add_turn(key: int, began: Any, body: list[Any]) -> None:
 
 
 def read() -> dict[int, Row]:
-    if not traced:
+    if not _places:
         return {}
     with tf.device(CPU):
         keys, rows = tf.raw_ops.LookupTableExportV2(table_handle=_table(), Tkeys=tf.int64, Tvalues=tf.float64)
