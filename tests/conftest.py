@@ -16,6 +16,7 @@ from torch.utils.data import dataloader
 from tests.support import cuda
 
 REPOSITORY = Path(__file__).parents[1]
+LONGEST = ("contract", "ranks", "browser", "notebook")
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -36,9 +37,9 @@ def hooked_state():
 
 
 def pytest_collection_modifyitems(items):
-    """Files with tests that run alone come last, so that they do not hold up the others time and again."""
+    """The longest files come first, and those with tests that run alone last, so that no process stands idle."""
     files = {item.path for item in items if item.get_closest_marker("alone")}
-    items.sort(key=lambda item: item.path in files)
+    items.sort(key=lambda item: (item.path in files, item.path.parent.name not in LONGEST))
 
 
 @pytest.fixture(autouse=True)

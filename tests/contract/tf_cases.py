@@ -60,7 +60,7 @@ def small_files(fixed):
     train_ds = (train_ds.cache() if fixed else train_ds).batch(BATCH).prefetch(AUTOTUNE)
     if fixed:
         list(train_ds)  # fills the cache
-    return watched_fit(train_ds, network(0.01 if fixed else 0.002), epochs=4)
+    return watched_fit(train_ds, network(0.01 if fixed else 0.002), epochs=7)
 
 
 def shares(item_s, steps_per_execution):

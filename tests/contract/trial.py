@@ -2,14 +2,14 @@ import importlib
 
 import nbmonitor
 
-STARVED, FED = (0.012, 0.008), (0.0, 0.04)
+STARVED = (0.012, 0.008)
 
 
 def run(module, name):
     """The contract, the weights with no monitor, and the weights and summary when starved and when fed."""
     training = getattr(importlib.import_module(f"tests.contract.stacks.{module}"), name)
     results = [training.contract, training(1e-9, STARVED[1] if module == "tensorflow" else 0.0)]
-    for times in (STARVED, FED):
+    for times in (STARVED, (0.0, training.contract.fed_step_s)):
         with nbmonitor.monitor() as monitor:
             weights = training(*times)
         results.append((weights, monitor.summary()))

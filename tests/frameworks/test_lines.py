@@ -135,7 +135,7 @@ def test_a_line_that_only_waits_for_the_gpu_is_not_blamed_but_the_one_that_idles
 @pytest.mark.alone
 def test_tensor_work_left_on_the_cpu(stream, nvml):
     nvml(count=1, util0=10)
-    bank = torch.ones(1200, 1200)
+    bank = torch.ones(1700, 1700)  # so that the run lasts well over a second
     run = on_gpu(stream, lambda: torch.mm(bank, bank))
     assert codes(run["findings"]) == ["tensors-on-cpu"]
     assert "torch.mm(bank, bank)" in run["findings"][0]["evidence"]

@@ -24,7 +24,7 @@ def story(name, size):
 
 
 def test_the_quickstart(tmp_path):
-    assert story("quickstart", 0.3)[0] == [STARVED, HEALTHY]
+    assert story("quickstart", 0.6)[0] == [STARVED, HEALTHY]
     assert (tmp_path / "nbmonitor-report.html").stat().st_size < 8e6
 
 

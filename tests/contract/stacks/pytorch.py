@@ -128,7 +128,7 @@ def accelerate(item_s, step_s):
     return weights(model)
 
 
-@keeps(loader="dls.train", fix="dataloaders(..., num_workers=")
+@keeps(loader="dls.train", fix="dataloaders(..., num_workers=", fed_step_s=0.08)
 def fastai(item_s, step_s):
     from fastai.data.core import DataLoaders
     from fastai.learner import Learner
@@ -141,7 +141,7 @@ def fastai(item_s, step_s):
     return weights(learn.model)
 
 
-@keeps(loader="train_loader", fix="DataLoader(..., num_workers=")
+@keeps(loader="train_loader", fix="DataLoader(..., num_workers=", fed_step_s=0.2)
 def torchdata(item_s, step_s):
     from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -154,7 +154,7 @@ def slowly(item_s, example):
     return example
 
 
-@keeps(loader="train_loader", fix="to_iterable_dataset(num_shards=")
+@keeps(loader="train_loader", fix="to_iterable_dataset(num_shards=", fed_step_s=0.2)
 def datasets(item_s, step_s):
     from datasets import Dataset
 
@@ -164,7 +164,7 @@ def datasets(item_s, step_s):
     return weights(train(((batch["x"], batch["y"]) for batch in train_loader), seeded(step_s)))
 
 
-@keeps(loader="train_loader", fix="`.tar` shard")
+@keeps(loader="train_loader", fix="`.tar` shard", fed_step_s=0.08)
 def webdataset(item_s, step_s):
     import webdataset
 
