@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -158,7 +159,11 @@ class ProcessMemory:
             rare_s = (time.thread_time() - began_s) / RARE_READING_BUDGET
             # More often while the monitor is young, so that a fast leak is seen before it is too late.
             self._due_at = now + min(rare_s, max(rare_s / 20, (now - self._began_at) / 10))
-        return {series.RAM_MAIN: self._family.own.memory_info().rss, series.RAM_WORKERS: self._workers_bytes}
+        return {
+            series.RAM_MAIN: self._family.own.memory_info().rss,
+            series.RAM_WORKERS: self._workers_bytes,
+            series.MODULES: len(sys.modules),
+        }
 
 
 def shm_limit_bytes() -> int | None:

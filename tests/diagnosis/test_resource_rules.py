@@ -52,6 +52,15 @@ NO_LEAKS = {
 }
 
 
+@pytest.mark.parametrize(("importing_s", "expected"), [(30, []), (10, ["ram-growth"])])
+def test_importing_a_library_is_no_leak_but_growth_after_it_is(importing_s, expected):
+    readings = [
+        point.joined(Point.of(point.start_s, point.end_s, {series.MODULES: 150 * min(point.end_s, importing_s)}))
+        for point in memory(30, lambda now: 100 * MIB * now)
+    ]
+    assert codes(summarize(recording(points=tuple(readings))).findings) == expected
+
+
 @pytest.mark.parametrize("shape", LEAKS)
 def test_a_leak_gets_the_time_left(shape):
     found = finding(watched(600, memory(600, LEAKS[shape])), "ram-growth")

@@ -14,6 +14,7 @@ from nbmonitor.recording.timeline import Point
 
 CODE = "ram-growth"
 WINDING_DOWN_POINTS = 2  # as a run ends its workers exit, and their memory drops
+LIBRARY_MODULES = 100
 IN_MAIN = (
     "Look for a list that keeps tensors with their graphs or batches: keep `loss.item()` or "
     "`output.detach()`. Outside training, work in chunks."
@@ -30,7 +31,16 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
 
 
 def check_recording(recording: Recording) -> Iterator[Finding]:
-    yield from _found(recording.machine, trend.after_training(recording))
+    yield from _found(recording.machine, _after_imports(trend.after_training(recording)))
+
+
+def _after_imports(points: Sequence[Point]) -> Sequence[Point]:
+    """Importing a large library makes memory grow steadily for many seconds, and is no leak."""
+    modules = trend.last(points, series.MODULES) or 0.0
+    for index in range(len(points) - 1, -1, -1):
+        if (then := points[index].values.get(series.MODULES)) and then.low <= modules - LIBRARY_MODULES:
+            return points[index + 1 :]
+    return points
 
 
 def _found(machine: Machine, points: Sequence[Point]) -> Iterator[Finding]:
