@@ -31,7 +31,6 @@ from tests.support.long_run import LongRun
 
 STEPS = Path(__file__).with_name("steps.py")
 SETTLE_S, TIMED_S, BLOCKS = 20, 35, 9
-FIRST_MINUTE_S, KERNEL_BLOCK_S = 60, 10
 TRAINING = "from benchmarks.steps import Job\njob = Job('20ms')"
 
 
@@ -84,42 +83,37 @@ def step():
             print(f"  {tool:<16}{spread(list(map(operator.sub, means[tool], means['bare'])), 'µs')}")
 
 
-def cpu_s(manager):
+def other_threads_s(process):
     """From the scheduler's nanosecond counts: psutil's are too coarse for a thousandth of a core."""
-    tasks = Path(f"/proc/{manager.provisioner.pid}/task").iterdir()
+    tasks = (task for task in Path(f"/proc/{process.pid}/task").iterdir() if task.name != str(process.pid))
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
 
 def kernel():
-    """Real kernels that train at the same time, each with a client attached, so that every frame is built and sent."""
-    for size in ("20ms", "20ms starved"):
-        kernels = {name: start_new_kernel(stderr=subprocess.DEVNULL) for name in ("bare", "bare again", "nbmonitor")}
+    """A real kernel with a client attached, so that every frame is built and sent."""
+    shares = {}
+    for loaded in (False, True):
+        manager, client = start_new_kernel(stderr=subprocess.DEVNULL)
+        process, frames = psutil.Process(manager.provisioner.pid), []
 
-        def added(seconds, kernels=kernels):
-            before = {name: cpu_s(manager) for name, (manager, _) in kernels.items()}
-            time.sleep(seconds)
-            shares = {name: 100 * (cpu_s(manager) - before[name]) / seconds for name, (manager, _) in kernels.items()}
-            return {name: share - shares["bare"] for name, share in shares.items()}
+        def run(cell, client=client, frames=frames):
+            client.execute_interactive(cell, allow_stdin=True, output_hook=frames.append)
 
-        for name, (manager, client) in kernels.items():
-            for cell in (LOAD * (name == "nbmonitor"), TRAINING.replace("20ms", size)):
-                client.execute_interactive(cell, allow_stdin=True, output_hook=lambda _: None)
-            for task in psutil.Process(manager.provisioner.pid).threads():
-                os.sched_setaffinity(task.id, [min(os.sched_getaffinity(0))])  # cores differ in speed
-        for _, client in kernels.values():
-            client.execute(f"job.train_for({FIRST_MINUTE_S + KERNEL_BLOCK_S * BLOCKS + 2})", allow_stdin=True)
-        first, later = added(FIRST_MINUTE_S), [added(KERNEL_BLOCK_S) for _ in range(BLOCKS)]
-        time.sleep(6)
-        channel = kernels["nbmonitor"][1].iopub_channel
-        channel.get_msgs()
-        idle = added(20)
-        print(f"CPU time of a whole kernel, for the {size} step, in % of a core. Added by:")
-        for name in ("bare again", "nbmonitor"):
-            print(f"  {name:<12}first minute {first[name]:.2f}, then {spread([each[name] for each in later], '%')}")
-        print(f"While no cell runs: {idle['nbmonitor']:.3f}% of a core, {len(channel.get_msgs())} messages")
-        for manager, client in kernels.values():
-            client.stop_channels()
-            manager.shutdown_kernel(now=True)
+        def share_during(action, process=process):
+            began, used_s = time.monotonic(), other_threads_s(process)
+            action()
+            return 100 * (other_threads_s(process) - used_s) / (time.monotonic() - began)
+
+        run(LOAD * loaded)
+        run(TRAINING)
+        busy = share_during(lambda run=run: run("job.train_for(60)"))
+        time.sleep(5)
+        shares[loaded] = (busy, share_during(lambda: time.sleep(20)))
+        idle_messages = int(client.iopub_channel.msg_ready())
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    print(f"Background threads in a kernel, at 20 ms steps: {shares[True][0] - shares[False][0]:.2f}% of a core")
+    print(f"While no cell runs: {shares[True][1] - shares[False][1]:.3f}% of a core, {idle_messages} messages")
 
 
 def loading():

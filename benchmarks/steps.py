@@ -11,12 +11,6 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 STEPS_A_TURN = {"100us": 100, "20ms": 3}
-MODEL_S = {"100us": 0.0, "20ms": 0.02, "20ms starved": 0.01}
-
-
-def slow_collate(rows):
-    time.sleep(0.01)
-    return torch.stack(rows)
 
 
 class Tiny(nn.Linear):
@@ -34,11 +28,9 @@ class Job:
     def __init__(self, size):
         torch.set_num_threads(1)
         self.size = size
-        self.model = Tiny(MODEL_S[size])
+        self.model = Tiny(0.02 if size == "20ms" else 0.0)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
-        self.loader = DataLoader(
-            [torch.ones(8)] * 400_000, batch_size=2, collate_fn=slow_collate if "starved" in size else None
-        )
+        self.loader = DataLoader([torch.ones(8)] * 400_000, batch_size=2)
 
     def step(self, x):
         self.optimizer.zero_grad()
