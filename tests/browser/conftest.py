@@ -5,7 +5,8 @@ import pytest
 from tests.support import lab as support
 
 
-@pytest.fixture(scope="session")
+# Not for the session: a process that a later test forks would hold the driver's pipes, and closing would hang.
+@pytest.fixture(scope="module")
 def browser():
     if not support.find_chromium():
         missing = "Chromium is not on PATH; install it, or name it in $CHROMIUM"
@@ -22,7 +23,7 @@ def page(browser):
     context.close()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     started = support.Lab(tmp_path_factory.mktemp("lab"), env={"CUDA_VISIBLE_DEVICES": ""})
     yield started
