@@ -43,6 +43,7 @@ def test_wait_agrees_with_a_stopwatch_and_no_workers_means_no_queue():
     assert seen["samples_per_s"] == pytest.approx(30 / waited_s, rel=0.1)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_workers_that_keep_up_fill_the_queue_and_their_start_is_counted_apart(context):
     loader = DataLoader(Rows(160), batch_size=4, num_workers=2, multiprocessing_context=context)
