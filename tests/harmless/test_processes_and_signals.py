@@ -50,6 +50,7 @@ def test_a_debugger_steps_through_the_same_lines(python, tmp_path):
 class Dies(Rows):
     def __getitem__(self, index):
         if index == 5:
+            time.sleep(1)  # if it dies while a batch is being handed over, torch raises another error
             os.kill(os.getpid(), signal.SIGKILL)
         return super().__getitem__(index)
 
