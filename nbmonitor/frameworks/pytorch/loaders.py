@@ -68,7 +68,7 @@ class LoaderHooks:
                     end((current, current.thread, began, False, None), iterator, NO_BATCH, error)
                     raise
                 if (now := clock()) < current.quick_until:
-                    del waits[current.thread]
+                    waits.pop(current.thread, None)
                     current.meter.last_at = current.delivered_at = now
                     current.quick_batches -= 1
                     tally.wait.host_s += now - began
