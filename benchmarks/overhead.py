@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -30,7 +31,7 @@ from tests.support.kernel import LOAD, execute
 from tests.support.long_run import LongRun
 
 STEPS = Path(__file__).with_name("steps.py")
-SETTLE_S, TIMED_S, BLOCKS = 20, 35, 9
+SETTLE_S, TIMED_S, BLOCKS, KERNEL_COPIES = 20, 100, 9, 2
 TRAINING = "from benchmarks.steps import Job\njob = Job('20ms')"
 
 
@@ -39,81 +40,134 @@ def spread(values, unit):
     return f"{middle:.3g} {unit} (quartiles {low:.3g} to {high:.3g})"
 
 
-def _take_turns(job, tool):
+def _take_turns(job, tool, name):
     with nbmonitor.monitor() if tool == "nbmonitor" else contextlib.nullcontext():
-        job.take_turns(tool, torch.profiler.profile if tool == "torch.profiler" else contextlib.nullcontext)
+        job.take_turns(name, torch.profiler.profile if tool == "torch.profiler" else contextlib.nullcontext)
 
 
 @contextlib.contextmanager
-def turns_of(job, tool):
-    """A process for each tool, forked from one warm parent so that they differ in nothing else."""
+def turns_through_pipes(name, start):
+    """`start` begins a process that takes turns under that name. Gives the function that runs one turn."""
     for pipe in ("turns", "answers"):
-        Path(f"{tool}.{pipe}").unlink(missing_ok=True)
-        os.mkfifo(f"{tool}.{pipe}")
+        Path(f"{name}.{pipe}").unlink(missing_ok=True)
+        os.mkfifo(f"{name}.{pipe}")
+    start()
+    with open(f"{name}.turns", "w", buffering=1) as turns, open(f"{name}.answers") as answers:
+        yield lambda: print(file=turns) or float(answers.readline())
+
+
+@contextlib.contextmanager
+def process_of(job, tool, name):
+    """Forked from one warm parent, so that the tools' processes differ in nothing else."""
     if tool == "TraceML":
         command = [Path(sys.executable).with_name("traceml"), "run", STEPS, "--args", job.size]
-        end = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait
+        work = partial(subprocess.run, command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     else:
-        child = multiprocessing.get_context("fork").Process(target=_take_turns, args=(job, tool))
-        child.start()
-        end = child.join
-    with open(f"{tool}.turns", "w", buffering=1) as turns, open(f"{tool}.answers") as answers:
-        yield lambda: print(file=turns) or float(answers.readline())
-    end()
+        work = partial(_take_turns, job, tool, name)
+    child = multiprocessing.get_context("fork").Process(target=work)
+    with turns_through_pipes(name, child.start) as turn:
+        yield turn
+    child.join()
+
+
+def rounds_of(turns, seconds):
+    """Short turns in a shuffled order, so a machine that changes speed changes it for all."""
+    ends_at, order, rounds = time.monotonic() + seconds, random.Random(0), []
+    while time.monotonic() < ends_at:
+        rounds.append({key: turns[key]() for key in order.sample(list(turns), len(turns))})
+    return rounds
+
+
+def block_means(rounds, tool):
+    """Means within a block, so that a cost which comes only now and then still counts."""
+    blocks = (rounds[start::BLOCKS] for start in range(BLOCKS))
+    return [statistics.fmean(us for each in block for key, us in each.items() if key[0] == tool) for block in blocks]
+
+
+def added_us(rounds, tool):
+    return list(map(operator.sub, block_means(rounds, tool), block_means(rounds, "bare")))
 
 
 def step():
-    """The tools take short turns, so a machine that changes speed changes it for all of them."""
-    tools = ["bare", "bare again", "nbmonitor", "torch.profiler"]
-    tools += ["TraceML"] * bool(importlib.util.find_spec("traceml_ai"))
-    for size in ("100us", "20ms"):
-        job, rounds, order = Job(size), [], random.Random(0)
+    """Processes with the same code differ by a microsecond or two, so the closest tools have several each."""
+    for size, copies in (("100us", 8), ("20ms", 2)):
+        tools = {"bare": copies, "bare again": copies, "nbmonitor": copies, "torch.profiler": 1}
+        tools["TraceML"] = int(bool(importlib.util.find_spec("traceml_ai")))
+        job = Job(size)
         job.train_for(0.5)
         with contextlib.ExitStack() as stack:
-            turns = {tool: stack.enter_context(turns_of(job, tool)) for tool in tools}
-            began = time.monotonic()
-            while (age_s := time.monotonic() - began) < SETTLE_S + TIMED_S:
-                answers = {tool: turns[tool]() for tool in order.sample(tools, len(tools))}
-                rounds += [answers] * (age_s >= SETTLE_S)
-        # Means within a block, so that a cost which comes only now and then still counts.
-        blocks = [rounds[start::BLOCKS] for start in range(BLOCKS)]
-        means = {tool: [statistics.fmean(each[tool] for each in block) for block in blocks] for tool in tools}
-        print(f"CPU time of the training thread, for the {size} step. Bare: {spread(means['bare'], 'µs')}. Added by:")
-        for tool in tools[1:]:
-            print(f"  {tool:<16}{spread(list(map(operator.sub, means[tool], means['bare'])), 'µs')}")
+            keys = [(tool, copy) for copy in range(copies) for tool in tools if copy < tools[tool]]
+            turns = {key: stack.enter_context(process_of(job, key[0], "{}-{}".format(*key))) for key in keys}
+            rounds_of(turns, SETTLE_S)
+            rounds = rounds_of(turns, TIMED_S)
+        print(
+            f"CPU time of the training thread, for the {size} step. Bare: {spread(block_means(rounds, 'bare'), 'µs')}."
+        )
+        for tool in list(filter(tools.get, tools))[1:]:
+            print(f"  Added by {tool:<16}{spread(added_us(rounds, tool), 'µs')}")
 
 
-def other_threads_s(process):
+def other_threads_s(pid):
     """From the scheduler's nanosecond counts: psutil's are too coarse for a thousandth of a core."""
-    tasks = (task for task in Path(f"/proc/{process.pid}/task").iterdir() if task.name != str(process.pid))
+    tasks = (task for task in Path(f"/proc/{pid}/task").iterdir() if task.name != str(pid))
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
 
-def kernel():
-    """A real kernel with a client attached, so that every frame is built and sent."""
-    shares = {}
-    for loaded in (False, True):
-        manager, client = start_new_kernel(stderr=subprocess.DEVNULL)
-        process, frames = psutil.Process(manager.provisioner.pid), []
-
-        def run(cell, client=client, frames=frames):
-            client.execute_interactive(cell, allow_stdin=True, output_hook=frames.append)
-
-        def share_during(action, process=process):
-            began, used_s = time.monotonic(), other_threads_s(process)
-            action()
-            return 100 * (other_threads_s(process) - used_s) / (time.monotonic() - began)
-
-        run(LOAD * loaded)
-        run(TRAINING)
-        busy = share_during(lambda run=run: run("job.train_for(60)"))
-        time.sleep(5)
-        shares[loaded] = (busy, share_during(lambda: time.sleep(20)))
-        idle_messages = int(client.iopub_channel.msg_ready())
+@contextlib.contextmanager
+def kernel_with(tool):
+    manager, client = start_new_kernel(stderr=subprocess.DEVNULL)
+    try:
+        for cell in (LOAD * (tool == "nbmonitor"), TRAINING):
+            client.execute_interactive(cell, allow_stdin=True, output_hook=lambda _: None)
+        yield manager.provisioner.pid, client
+    finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
-    print(f"Background threads in a kernel, at 20 ms steps: {shares[True][0] - shares[False][0]:.2f}% of a core")
-    print(f"While no cell runs: {shares[True][1] - shares[False][1]:.3f}% of a core, {idle_messages} messages")
+
+
+def background_added(kernels, action):
+    """What `action` returns, and the percent of a core that nbmonitor added meanwhile outside the training thread."""
+
+    def difference_s():
+        return statistics.fmean(
+            other_threads_s(kernels["nbmonitor", copy][0]) - other_threads_s(kernels["bare", copy][0])
+            for copy in range(KERNEL_COPIES)
+        )
+
+    began, before_s = time.monotonic(), difference_s()
+    result = action()
+    return result, 100 * (difference_s() - before_s) / (time.monotonic() - began)
+
+
+def drain(client):
+    count = 0
+    while client.iopub_channel.msg_ready():
+        client.get_iopub_msg()
+        count += 1
+    return count
+
+
+def kernel():
+    """Real kernels with a client attached, so that every frame is built and sent."""
+    with contextlib.ExitStack() as running:
+        keys = [(tool, copy) for copy in range(KERNEL_COPIES) for tool in ("bare", "nbmonitor")]
+        kernels = {key: running.enter_context(kernel_with(key[0])) for key in keys}
+        with contextlib.ExitStack() as training:
+            turns = {}
+            for key, (_, client) in kernels.items():
+                name = "{}-{}".format(*key)
+                start = partial(client.execute, f"job.take_turns({name!r})", allow_stdin=True)
+                turns[key] = training.enter_context(turns_through_pipes(name, start))
+            rounds_of(turns, SETTLE_S)
+            rounds, background = background_added(kernels, partial(rounds_of, turns, TIMED_S))
+        time.sleep(5)
+        messages = max(drain(client) for _, client in kernels.values())
+        _, idle = background_added(kernels, partial(time.sleep, 20))
+        idle_messages = sum(drain(client) for _, client in kernels.values())
+    in_all = [background + 100 * us / 20_000 for us in added_us(rounds, "nbmonitor")]
+    print(f"In a kernel at 20 ms steps, with {messages} messages: {spread(in_all, '% of a core')}")
+    print(f"  Of that, on background threads: {background:.2f}%")
+    print(f"While no cell runs: {idle:.3f}% of a core, {idle_messages} messages")
 
 
 def loading():

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-STEPS_A_TURN = {"100us": 100, "20ms": 3}
+STEPS_A_TURN = {"100us": 500, "20ms": 10}
 
 
 class Tiny(nn.Linear):
@@ -65,4 +65,4 @@ if __name__ == "__main__":
 
     traceml_ai.init(mode="auto")
     job = Job(sys.argv[1])
-    job.take_turns("TraceML", around_step=lambda: traceml_ai.trace_step(job.model))
+    job.take_turns("TraceML-0", around_step=lambda: traceml_ai.trace_step(job.model))

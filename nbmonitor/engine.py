@@ -174,7 +174,9 @@ class Engine:
         if meter is None:
             return False
         stepping = meter.started_at is not None and self.recorder.clock() - meter.last_at < THREAD_QUIET_S
-        return self.in_cell or stepping or bool(meter.waits) or bool(self._parts and self._parts.children.at_work)
+        return (
+            self.in_cell or stepping or bool(meter.open_waits()) or bool(self._parts and self._parts.children.at_work)
+        )
 
     def recording(self) -> Recording:
         self._describe_machine(0.0)

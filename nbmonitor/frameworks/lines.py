@@ -93,7 +93,7 @@ class LineHooks:
         self._settle(meter)
         if self._recorder.meter is None or meter.compiling_since is not None or look.role is Role.OURS:
             return True
-        if waiting := meter.waits.get(self._main):
+        if waiting := meter.open_waits().get(self._main):
             loader = waiting[0]
             if look.role is Role.LOADER and not loader.loader.num_workers:
                 sites.add_loading(meter, loader.tally.lines, look.spot, weight_s)

@@ -15,8 +15,9 @@ from nbmonitor.recording.meter import LoaderMeter, RunMeter
 from nbmonitor.stacks.usercode import is_ours
 
 NO_BATCH = object()
-# The stopwatch costs tens of microseconds, so after the first batches it is used only now and then.
-FIRST_LOADS, LOAD_EVERY_S = 20, 0.2
+# The stopwatch costs tens of microseconds, so after the first batches it is used ever more rarely.
+FIRST_LOADS, SETTLED_LOADS = 20, 100
+LOAD_EVERY_S, SETTLED_LOAD_EVERY_S = 0.2, 1.0
 WAITING_FUNCTIONS = ("__next__", "timed", "_next_watched", "timed_fetch")
 
 
@@ -54,7 +55,8 @@ class Pass:
         if self.stopwatch:
             stopwatch.stop(self.stopwatch, self.tally.load)
             self.stopwatch = None
-            self.loader.load_due_at = now + (LOAD_EVERY_S if self.tally.load.batches >= FIRST_LOADS else 0.0)
+            if (timed := self.tally.load.batches) >= FIRST_LOADS:
+                self.loader.load_due_at = now + (LOAD_EVERY_S if timed < SETTLED_LOADS else SETTLED_LOAD_EVERY_S)
 
     def exhausted(self) -> None:
         self.between_s = self.loader.batches_left = None
@@ -88,7 +90,7 @@ def is_nested(meter: RunMeter, caller: FrameType | None) -> bool:
     codes = (frame.f_code for frame, _ in traceback.walk_stack(caller))
     if any(code.co_name in WAITING_FUNCTIONS and is_ours(code.co_filename) for code in codes):
         return True
-    del meter.waits[get_ident()]
+    meter.waits.pop(get_ident(), None)
     return False
 
 

@@ -131,7 +131,7 @@ class Watcher:
 
     def begin(self, owner: Watched, passes: dict[int, Pass]) -> tuple[Pass, Pair | None] | None:
         meter, thread = self._recorder.meter, get_ident()
-        if meter is None or (thread in meter.waits and is_nested(meter, _outside_this_fetch())):
+        if meter is None or (thread in meter.open_waits() and is_nested(meter, _outside_this_fetch())):
             return None
 
         def ask() -> tuple[Pass, Pair | None]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from nbmonitor.recording.records import DeviceError, Loader, Model, Site
+from nbmonitor.recording.streak import Streak
 from nbmonitor.recording.tally import LoaderTally, Tally, Wait, since
 
 GAP_S = 5.0
@@ -22,34 +23,68 @@ class LoaderMeter:
     thread: int = 0
     batches_left: int | None = None
     load_due_at: float = 0.0  # when a batch loaded in this process is next split into computing and waiting
+    streak: Streak | None = None  # counts that are not in `tally` yet
+
+    def counts(self) -> LoaderTally:
+        """A copy of the totals, for any thread."""
+        counts = since(self.tally, None)
+        if streak := self.streak:
+            streak.add_to(counts)
+        return counts
+
+    def end_streak(self) -> None:
+        streak, self.streak = self.streak, None
+        if streak:
+            streak.stop()
+            streak.add_to(self.tally)
 
 
+OpenWait = tuple[LoaderMeter, bool, float]  # and whether it is start-up, and when it began
+
+
+@dataclass(slots=True, eq=False)
 class RunMeter:
     """One cell, block or script. It becomes a run with its first batch or step."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.started_at: float | None = None
-        self.last_at = 0.0
-        self.between_s = 0.0
-        self.warmup_s = 0.0
-        self.updates = 0
-        self.forwards = 0
-        self.step_thread = 0
-        self.loaders: dict[str, LoaderMeter] = {}
-        self.waits: dict[int, tuple[LoaderMeter, bool, float]] = {}  # by thread: is start-up, began
-        self.models: tuple[Model, ...] = ()
-        self.cuda_index: int | None = None
-        self.timed_gpu: int | None = None
-        self.compiled = False
-        self.on_start: Callable[[], object] = lambda: None
-        self.sites: dict[str, Site] = {}
-        self.loop: dict[str, float] = {}
-        self.no_lines: str | None = None
-        self.compiling_since: float | None = None
-        self.device_error: DeviceError | None = None
-        self.unseen: str | None = None
-        self.exchange_s: float | None = None
+    name: str
+    started_at: float | None = None
+    last_at: float = 0.0
+    between_s: float = 0.0
+    warmup_s: float = 0.0
+    updates: int = 0
+    updates_quick_by: type | None = None  # updates by this class of optimizer are merely counted,
+    updates_quick_until: float = 0.0  # until then
+    forwards: int = 0
+    step_thread: int = 0
+    loaders: dict[str, LoaderMeter] = field(default_factory=dict)
+    waits: dict[int, OpenWait] = field(default_factory=dict)  # by thread; a streak holds its own
+    models: tuple[Model, ...] = ()
+    cuda_index: int | None = None
+    timed_gpu: int | None = None
+    compiled: bool = False
+    on_start: Callable[[], object] = lambda: None
+    sites: dict[str, Site] = field(default_factory=dict)
+    loop: dict[str, float] = field(default_factory=dict)
+    no_lines: str | None = None
+    compiling_since: float | None = None
+    device_error: DeviceError | None = None
+    unseen: str | None = None
+    exchange_s: float | None = None
+
+    def open_waits(self) -> dict[int, OpenWait]:
+        """By thread."""
+        waits = self.waits.copy()
+        for loader in list(self.loaders.values()):
+            if (streak := loader.streak) and streak.is_waiting:
+                waits[streak.thread] = (loader, False, streak.asked_at)
+        return waits
+
+    def stop_streaks(self) -> None:
+        """Sends the next update and batches the long way, where they find out which run they belong to."""
+        self.updates_quick_until = 0.0
+        for loader in list(self.loaders.values()):
+            if streak := loader.streak:
+                streak.stop()
 
     def loader_for(self, loader: Loader) -> LoaderMeter:
         """Loaders made again under one name count as one, and so do all those past a limit."""
@@ -100,10 +135,10 @@ class RunMeter:
         """A copy of the totals. Given `now`, it includes a wait or a compilation that is still under way."""
         assert self.started_at is not None
         meters = dict(self.loaders)
-        loaders = {name: since(meter.tally, None) for name, meter in meters.items()}
+        loaders = {name: meter.counts() for name, meter in meters.items()}
         end, warmup_s = self.last_at, self.warmup_s
         if now is not None:
-            for meter, starting, began in list(self.waits.values()):
+            for meter, starting, began in self.open_waits().values():
                 if meter.loader.name in loaders and now > began:
                     end = max(end, now)
                     tally = loaders[meter.loader.name]

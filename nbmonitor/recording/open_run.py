@@ -86,7 +86,7 @@ class OpenRun:
 
     def _wait_s(self, name: str) -> float | None:
         """The mean of the waits that ended since the last poll, or else the length of one that goes on."""
-        counts, before = self.meter.loaders[name].tally, self._finished.get(name, (0.0, 0))
+        counts, before = self.meter.loaders[name].counts(), self._finished.get(name, (0.0, 0))
         waited_s, batches = self._finished[name] = (counts.wait.host_s, counts.batches)
         if batches > before[1]:
             return (waited_s - before[0]) / (batches - before[1])

@@ -51,6 +51,7 @@ class Recorder:
         with self._lock:
             if self._open is None:
                 return None
+            self._open.meter.stop_streaks()
             run, jobs = self._open.record(None), [job for job in self._jobs.values() if job.id > self._open.id]
             self.meter = self._open = None
             if run:
@@ -60,6 +61,8 @@ class Recorder:
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         meter, self.meter = self.meter, None
+        if meter:
+            meter.stop_streaks()
         try:
             yield
         finally:

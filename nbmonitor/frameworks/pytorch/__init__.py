@@ -67,7 +67,6 @@ class PyTorch:
         settings = self._settings()
         self.idle.enabled = settings.cuda_events
         self._workers.enabled, self._workers.sample_lines = settings.worker_timing, settings.line_sampling
-        self._loaders.end()
         self._steps.begin()
         self.loop.begin()
 
@@ -75,7 +74,6 @@ class PyTorch:
         self._workers.collect()
 
     def end(self) -> None:
-        self._loaders.end()
         self.idle.collect()
         self._workers.collect()
         self._steps.end()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import weakref
 from collections.abc import Callable
 from functools import partial
 from threading import get_ident
@@ -13,7 +12,7 @@ from torch.utils.data import dataloader
 
 from nbmonitor.faults import Faults
 from nbmonitor.frameworks.idle import IdleTimer, Pair
-from nbmonitor.frameworks.passes import NO_BATCH, is_nested
+from nbmonitor.frameworks.passes import NO_BATCH, is_nested, rows_of
 from nbmonitor.frameworks.patches import Function, Patches
 from nbmonitor.frameworks.pytorch.compiling import uncompiled
 from nbmonitor.frameworks.pytorch.passes import Pass
@@ -21,9 +20,11 @@ from nbmonitor.frameworks.pytorch.roster import Roster
 from nbmonitor.frameworks.pytorch.workers import Workers
 from nbmonitor.recording.meter import RunMeter
 from nbmonitor.recording.recorder import Recorder
+from nbmonitor.recording.streak import Streak
 
 PART = "DataLoader timing"
 QUEUE = "reading the queue depth"
+NO_STREAK = Streak(RunMeter(""))
 
 # A wait under way: its pass and thread, when it began, whether it is start-up, and its CUDA events.
 Waiting = tuple[Pass, int, float, bool, Pair | None]
@@ -39,7 +40,7 @@ class LoaderHooks:
         self._off = faults.off
         self._idle = idle
         self._roster: Roster | None = None
-        self._passes: weakref.WeakValueDictionary[int, Pass] = weakref.WeakValueDictionary()
+        self._streak_owner: object = None
         self._attribute = f"_nbmonitor_pass_{id(self)}"  # nested monitors each keep their own
 
     def install(self, patches: Patches) -> None:
@@ -52,42 +53,58 @@ class LoaderHooks:
         patches.wrap(with_workers, "_shutdown_workers", self._timed(self._begin_shutdown))
 
     def _timed_next(self, original: Function) -> Function:
-        begin, end, clock, attribute = self._begin_next, self._end, self._clock, self._attribute
+        clock = self._clock
 
         def __next__(iterator: Any) -> Any:
-            current: Pass | None = getattr(iterator, attribute, None)
-            began = clock()
-            # Most batches are only counted, and with as few operations as can be: each finds the caches cold.
-            if current and began < current.quick_until and current.quick_batches and not (waits := current.waits):
-                tally = current.tally
-                tally.step_s += began - current.delivered_at
-                waits[current.thread] = current.quick_wait
+            try:
+                streak: Streak = iterator._nbmonitor_streak
+            except AttributeError:
+                streak = NO_STREAK
+            if streak.owner is original and streak.left and (began := clock()) < streak.until:
+                streak.asked_at = began
                 try:
                     batch = original(iterator)
+                    now = clock()
                 except BaseException as error:
-                    end((current, current.thread, began, False, None), iterator, NO_BATCH, error)
+                    self._end(self._leave_streak(iterator, began), iterator, NO_BATCH, error)
                     raise
-                if (now := clock()) < current.quick_until:
-                    waits.pop(current.thread, None)
-                    current.meter.last_at = current.delivered_at = now
-                    current.quick_batches -= 1
-                    tally.wait.host_s += now - began
-                    tally.batches += 1
-                    tally.samples += current.rows
+                if now < streak.until:
+                    streak.answered_at = streak.meter.last_at = now
+                    streak.waited_s += now - began
+                    streak.left -= 1
+                    if not streak.rows:
+                        self._count_rows(streak, batch)
                 else:
-                    end((current, current.thread, began, False, None), iterator, batch)
+                    self._end(self._leave_streak(iterator, began), iterator, batch)
                 return batch
-            if (waiting := begin(iterator)) is None:
+            if (waiting := self._begin_next(iterator)) is None:
                 return original(iterator)
             try:
                 batch = original(iterator)
             except BaseException as error:
-                end(waiting, iterator, NO_BATCH, error)
+                self._end(waiting, iterator, NO_BATCH, error)
                 raise
-            end(waiting, iterator, batch)
+            self._end(waiting, iterator, batch)
             return batch
 
+        self._streak_owner = original
         return uncompiled(__next__, callees=False)
+
+    @uncompiled
+    def _count_rows(self, streak: Streak, batch: Any) -> None:
+        try:
+            streak.samples += rows_of(batch) or 0
+        except Exception as error:  # noqa: BLE001
+            streak.stop()
+            self._faults.report(PART, error)
+
+    @uncompiled
+    def _leave_streak(self, iterator: Any, began: float) -> Waiting:
+        """For a wait that began in a streak, and outlasted it or brought no batch."""
+        current: Pass = getattr(iterator, self._attribute)
+        current.end_streak(self._idle)
+        current.tally.step_s += began - current.delivered_at
+        return current, get_ident(), began, False, None
 
     def _timed(self, begin: Begin) -> Callable[[Function], Function]:
         def wrap(original: Function) -> Function:
@@ -107,7 +124,7 @@ class LoaderHooks:
     @uncompiled
     def _guarded(self, begin: Begin, iterator: Any, *args: Any, **kwargs: Any) -> Waiting | None:
         meter = self._recorder.meter
-        if meter is None or (get_ident() in meter.waits and is_nested(meter, sys._getframe(2))):
+        if meter is None or (get_ident() in meter.open_waits() and is_nested(meter, sys._getframe(2))):
             return None
         return self._faults.attempt(PART, lambda: begin(meter, iterator, *args, **kwargs))
 
@@ -118,9 +135,11 @@ class LoaderHooks:
             found = self._roster.find(iterator._dataset, iterator._index_sampler, iterator)
         else:
             found = self._roster.find(loader.dataset, loader._index_sampler, loader)
-        earlier: Pass | None = vars(iterator).get(self._attribute)
-        new = vars(iterator)[self._attribute] = Pass(meter, found, starts_workers)
-        self._passes[id(new)] = new
+        earlier: Pass | None = getattr(iterator, self._attribute, None)
+        if earlier:
+            earlier.end_streak(self._idle)
+        new = Pass(meter, found, starts_workers)
+        setattr(iterator, self._attribute, new)
         if starts_workers:
             new.token = self._workers.starting(meter.last_at - (meter.started_at or meter.last_at))
         elif earlier:
@@ -137,12 +156,13 @@ class LoaderHooks:
 
     def _begin_shutdown(self, meter: RunMeter, iterator: Any) -> Waiting | None:
         """Leaving a loop early ends the workers. An old iterator that is freed much later is no wait."""
-        current: Pass | None = vars(iterator).get(self._attribute)
+        current: Pass | None = getattr(iterator, self._attribute, None)
         if current is None or current.meter is not meter or iterator._shutdown:
             return None
         current.loader.batches_left = None
         if current.loader.thread != get_ident() or self._clock() - meter.last_at > 1.0:
             return None
+        current.end_streak(self._idle)
         current.between_s = None
         return self._wait(current, get_ident(), True)
 
@@ -150,12 +170,13 @@ class LoaderHooks:
     def _begin_next(self, iterator: Any) -> Waiting | None:
         meter, thread = self._recorder.meter, get_ident()
         # A loader inside another one's data set is part of the outer wait.
-        if meter is None or (thread in meter.waits and is_nested(meter, sys._getframe(2))) or PART in self._off:
+        if meter is None or (thread in meter.open_waits() and is_nested(meter, sys._getframe(2))) or PART in self._off:
             return None
         try:
             current: Pass | None = getattr(iterator, self._attribute, None)
             if current is None or current.meter is not meter:
                 current = self._new_pass(meter, iterator, None, False)
+            current.end_streak(self._idle)
             if not current.starting and current.queue_due_at <= meter.last_at:
                 self._faults.attempt(QUEUE, partial(current.read_queue, iterator, meter.last_at))
             waiting = self._wait(current, thread, current.starting)
@@ -169,9 +190,6 @@ class LoaderHooks:
 
     def _wait(self, current: Pass, thread: int, starting: bool) -> Waiting:
         now = self._clock()
-        if current.meter.cuda_index is not None:
-            self._idle.skips += min(current.quick_batches, current.lent_skips)
-        current.quick_batches = 0
         return current, thread, now, starting, current.ask(now, thread, starting, self._idle)
 
     @uncompiled
@@ -185,7 +203,8 @@ class LoaderHooks:
                 current.starting = False
                 current.handed_over(now)
                 current.delivered(iterator, batch)
-                self._allow_quick_batches(current, thread, now)
+                if meter is self._recorder.meter:
+                    iterator._nbmonitor_streak = current.begin_streak(self._streak_owner, thread, self._idle)
             elif isinstance(error, StopIteration):
                 current.exhausted()
                 loader = current.loader.loader
@@ -193,17 +212,3 @@ class LoaderHooks:
             current.waited(now - began, starting, pair, self._idle)
         except Exception as fault:  # noqa: BLE001
             self._faults.report(PART, fault)
-
-    def _allow_quick_batches(self, current: Pass, thread: int, now: float) -> None:
-        """The last of a pass may be short, and on a GPU, those that are due for CUDA events need them."""
-        count = max(0, (current.loader.batches_left or 0) - 1) if current.rows else 0
-        if current.meter.cuda_index is not None:
-            count = current.lent_skips = min(count, self._idle.skips)
-            self._idle.skips -= count
-        current.allow_quick(count, thread, now)
-
-    def end(self) -> None:
-        """A pass may go on in the next run, whose batches must not be counted into this one."""
-        for reference in self._passes.valuerefs():
-            if current := reference():
-                current.quick_batches = 0

@@ -8,11 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from nbmonitor.frameworks import passes
+from nbmonitor.frameworks.idle import IdleTimer
 from nbmonitor.frameworks.pytorch.roster import stock_length
 from nbmonitor.recording.meter import LoaderMeter, RunMeter
 from nbmonitor.recording.records import Loader
+from nbmonitor.recording.streak import Streak
 
 QUEUE_EVERY_S = 0.005
+LONGEST_STREAK = 256  # Python allocates no number up to this one
 
 
 class Pass(passes.Pass):
@@ -26,11 +29,10 @@ class Pass(passes.Pass):
         self.queue_due_at = 0.0 if self.has_workers else float("inf")
         # An iterable data set's workers each end on a short batch, so those are counted one by one.
         self.rows = 0 if loader.loader.iterable else loader.loader.batch_size or 0
-        self.quick_until, self.quick_batches = 0.0, 0  # how long, and how many, batches may be merely counted
-        self.lent_skips = 0  # how many of those the idle timer had meant to skip
-        self.waits, self.thread, self.quick_wait = meter.waits, 0, (loader, False, 0.0)
+        self.streak: Streak | None = None
         self._depths: deque[tuple[int, int]] = deque(maxlen=loader.loader.queue_capacity or 1)
         self.tally.worker_starts += starts_workers
+        meter.updates_quick_until = 0.0  # a new pass may bring a new optimizer
 
     def delivered(self, iterator: Any, batch: Any) -> None:
         tally = self.tally
@@ -44,11 +46,26 @@ class Pass(passes.Pass):
             if left == 0 and self.rows and not iterator._drop_last:
                 tally.samples -= -(stock_length(iterator._index_sampler.sampler) or 0) % self.rows
 
-    def allow_quick(self, count: int, thread: int, now: float) -> None:
+    def begin_streak(self, owner: object, thread: int, idle: IdleTimer) -> Streak:
+        """It leaves out the last batch of a pass, which may be short, and any that is due for CUDA events."""
+        loader, now = self.loader, self.delivered_at
+        count = LONGEST_STREAK if self.meter.cuda_index is None else idle.skips
+        if self.rows and loader.batches_left is not None:
+            count = max(0, min(count, loader.batches_left - 1))
         until = self.meter.quick_until(now)
-        self.quick_until = until if self.has_workers else min(until, self.loader.load_due_at)
-        # Such a wait shows as unfinished only from then on, so that its own start need not be stored.
-        self.quick_batches, self.thread, self.quick_wait = count, thread, (self.loader, False, self.quick_until)
+        if not self.has_workers:
+            until = min(until, loader.load_due_at)
+        loader.end_streak()  # that of another pass over the same loader
+        streak = Streak(self.meter, owner, thread, self.rows, until, count, count, began_at=now, answered_at=now)
+        self.streak = loader.streak = streak
+        return streak
+
+    def end_streak(self, idle: IdleTimer) -> None:
+        streak, self.streak = self.streak, None
+        if streak:
+            self.loader.end_streak()
+            self.delivered_at = streak.answered_at
+            idle.skips = max(0, idle.skips - streak.batches)
 
     def read_queue(self, iterator: Any, now: float) -> None:
         """Notes how many batches were ready when the loop asked for one."""
@@ -62,7 +79,6 @@ class Pass(passes.Pass):
     def exhausted(self) -> None:
         """Takes back what the workers' end markers added to the last depths, and the ask that found none."""
         super().exhausted()
-        self.quick_batches = 0
         while self._depths:
             batches_then, depth = self._depths.pop()
             to_come = self.tally.batches - batches_then

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 import weakref
+from collections.abc import Callable
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -40,13 +41,13 @@ class StepHooks:
         self._watching = self._suspended = False
         self._names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._optimizers: dict[int, tuple[weakref.ref[Optimizer], bool]] = {}  # and whether its steps nest
-        self._plain: set[int] = set()  # those that do not, whose updates may be merely counted
-        self._quick_until = 0.0
+        self._nesting: set[type] = set()  # the classes of those that do, whose updates are never merely counted
         self._trained: Model | None = None
         self._surveyed: dict[int, Model] = {}
         self._restart_survey(0.0, 1)
         self._watched = 0
         self._exchange = Exchange(recorder, faults)
+        self._stepped = self._update_hook()
 
     def install(self) -> None:
         self._handle = self._faults.attempt(UPDATES, lambda: register_optimizer_step_post_hook(self._stepped))
@@ -67,7 +68,6 @@ class StepHooks:
 
     def begin(self) -> None:
         self._optimizers, self._trained, self._surveyed = {}, None, {}
-        self._quick_until = 0.0
         self._names.clear()
         self._restart_survey(self._clock(), 1)
         self._watch(True)
@@ -127,7 +127,7 @@ class StepHooks:
         if is_model is False:
             return
         meter, thread = self._recorder.meter, get_ident()
-        if meter is None or thread in meter.waits:  # a module inside a data set is part of loading
+        if meter is None or thread in meter.open_waits():  # a module inside a data set is part of loading
             return
         try:
             now = self._clock()
@@ -157,22 +157,33 @@ class StepHooks:
         self._survey.called(module)
         return is_model
 
-    @uncompiled
-    def _stepped(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        if is_traced():
-            return
-        meter, now = self._recorder.meter, self._clock()
-        if meter and now < self._quick_until and id(optimizer) in self._plain:
-            meter.updates += 1
-            meter.last_at = now
-            return
-        if meter is None or UPDATES in self._faults.off:
+    def _update_hook(self) -> Callable[[Optimizer, Any, Any], None]:
+        """A closure, since it reaches what it needs through fewer objects than a method would."""
+        clock, meter = self._clock, RunMeter("")
+
+        def stepped(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+            nonlocal meter
+            if is_traced():
+                return
+            if optimizer.__class__ is meter.updates_quick_by and (now := clock()) < meter.updates_quick_until:
+                meter.updates += 1
+                meter.last_at = now
+            elif current := self._recorder.meter:
+                meter = current
+                self._updated(optimizer, meter)
+
+        return uncompiled(stepped)
+
+    def _updated(self, optimizer: Optimizer, meter: RunMeter) -> None:
+        if UPDATES in self._faults.off:
             return
         try:
+            now = self._clock()
             known = self._optimizers.get(id(optimizer))
             if known is None or known[1] or known[0]() is not optimizer:
-                nested = _is_nested_step(sys._getframe(1))
+                nested = _is_nested_step(sys._getframe(2))
                 if known is None or known[0]() is not optimizer:
+                    meter.updates_quick_until = 0.0
                     self._new_optimizer(optimizer, nested)
                 if nested:
                     return
@@ -180,15 +191,15 @@ class StepHooks:
             meter.updates += 1
             if self._watching:
                 self._watched_update(meter, now)
-            else:
-                self._quick_until = meter.quick_until(now)
+            elif now >= meter.updates_quick_until and type(optimizer) not in self._nesting:
+                meter.updates_quick_by, meter.updates_quick_until = type(optimizer), meter.quick_until(now)
         except Exception as error:  # noqa: BLE001
             self._faults.report(UPDATES, error)
 
     def _new_optimizer(self, optimizer: Optimizer, nested: bool) -> None:
         self._optimizers = {key: known for key, known in self._optimizers.items() if known[0]()}
         self._optimizers[id(optimizer)] = (weakref.ref(optimizer), nested)
-        self._plain, self._quick_until = {key for key, known in self._optimizers.items() if not known[1]}, 0.0
+        self._nesting = {type(known[0]()) for known in self._optimizers.values() if known[1]}
         self._trained = placement.trained_by(optimizer)
         self._watched, self._survey_steps, self._steps_left = 0, 1, 1
         self._watch(True)

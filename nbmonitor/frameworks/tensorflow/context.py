@@ -21,7 +21,7 @@ def is_part_of_loading(meter: RunMeter) -> bool:
     """tf.data runs Python functions on threads of its own, or on the thread that waits for them."""
     thread = threading.get_ident()
     known = vars(threading)["_active"].get(thread)  # current_thread() would register a foreign one for good
-    return known is None or isinstance(known, vars(threading)["_DummyThread"]) or thread in meter.waits
+    return known is None or isinstance(known, vars(threading)["_DummyThread"]) or thread in meter.open_waits()
 
 
 def untested(strategy: Any) -> str | None:

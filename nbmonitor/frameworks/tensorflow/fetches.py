@@ -73,9 +73,9 @@ class FetchHooks:
 
     def _ask(self, iterator: Any, caller: Any) -> Pass | None:
         meter, thread = self._recorder.meter, threading.get_ident()
-        if meter is None or (thread in meter.waits and is_nested(meter, caller)) or context.is_part_of_loading(meter):
+        if meter is None or (thread in meter.open_waits() and is_nested(meter, caller)):
             return None
-        if self._is_untested(iterator) or getattr(_tracing, "on", False):
+        if context.is_part_of_loading(meter) or self._is_untested(iterator) or getattr(_tracing, "on", False):
             return None
         current = self._sources.pass_of(meter, sources.source_of_iterator(iterator))
         current.ask(self._recorder.clock(), thread)
