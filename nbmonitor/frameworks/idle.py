@@ -6,6 +6,7 @@ so far is done, so the time between them is the stream's idle time. They are rea
 
 from __future__ import annotations
 
+import random
 from collections import deque
 from typing import Any, NamedTuple, Protocol
 
@@ -13,9 +14,11 @@ from nbmonitor.faults import Faults
 from nbmonitor.recording.tally import Wait
 
 PART = "CUDA event timing"
-# Short steps are timed one in so many. Primes, so as not to keep step with a round of workers.
+# Short steps are timed one in so many, on average: a fixed gap would keep step with as many workers.
 STRIDES = (1, 7, 17, 37, 101)
 PAIR_EVERY_S = 0.01
+# After this many pairs with no long wait among them, steps of up to this length count as short.
+CALM_PAIRS, CALM_PAIR_EVERY_S = 500, 0.04
 MAX_UNREAD = 64
 # Steps short enough to be skipped leave no backlog that could hide a wait this long.
 SURELY_IDLE_S = 0.25
@@ -32,6 +35,7 @@ class Pair(NamedTuple):
     stream: Any
     before: Any
     after: Any
+    stands_for: int  # waits, its own included
 
 
 class IdleTimer:
@@ -45,7 +49,9 @@ class IdleTimer:
         self._unread: deque[tuple[Pair, Wait, float]] = deque()
         self._free: dict[int, list[tuple[Any, Any]]] = {}  # by device: an event stays bound to its first
         self.skips = 0
-        self._stride = 1
+        self._stride = self._gap = 1
+        self._chance = random.Random(0)  # our own, so that the user's random state stays as it is
+        self._calm_pairs = 0
         self._timed_at = float("-inf")
 
     def begin(self, device: int, now: float, always: bool = False) -> Pair | None:
@@ -53,9 +59,12 @@ class IdleTimer:
         if self.skips and not always:
             self.skips -= 1
             return None
-        step_s = (now - self._timed_at) / self._stride
-        self._stride = next((n for n in STRIDES if n * step_s >= PAIR_EVERY_S), STRIDES[-1])
-        self.skips, self._timed_at = self._stride - 1, now
+        step_s = (now - self._timed_at) / self._gap
+        every_s = CALM_PAIR_EVERY_S if self._calm_pairs >= CALM_PAIRS else PAIR_EVERY_S
+        self._stride = 1 if always else next((n for n in STRIDES if n * step_s >= every_s), STRIDES[-1])
+        self._calm_pairs += 1
+        self._gap = round(self._stride * (0.5 + self._chance.random()))
+        self.skips, self._timed_at = self._gap - 1, now
         return self._faults.attempt(PART, lambda: self._mark(device)) if self.enabled else None
 
     def _mark(self, device: int) -> Pair | None:
@@ -71,9 +80,11 @@ class IdleTimer:
         free = self._free[device]
         before, after = free.pop() if free else (self._source.event(), self._source.event())
         before.record(stream)
-        return Pair(device, stream, before, after)
+        return Pair(device, stream, before, after, self._stride)
 
     def end(self, pair: Pair | None, wait: Wait, waited_s: float) -> None:
+        if waited_s > SURELY_IDLE_S:
+            self._calm_pairs = 0
         if pair is None:
             if waited_s > SURELY_IDLE_S and self._stride > 1:
                 wait.add_timing(waited_s, waited_s)
@@ -92,6 +103,7 @@ class IdleTimer:
 
     def collect(self) -> None:
         """Reads what has finished by the end of a run. The rest is estimated like any untimed wait."""
+        self.skips = self._calm_pairs = 0
 
         def read() -> None:
             if self._source.stream(self._unread[0][0].device) is not None:
@@ -104,5 +116,7 @@ class IdleTimer:
     def _read_finished(self) -> None:
         while self._unread and self._unread[0][0].after.query():
             pair, wait, waited_s = self._unread.popleft()
-            wait.add_timing(waited_s, pair.before.elapsed_time(pair.after) / 1000)
+            # Every long wait is counted, so a sampled one must weigh as much as those that it stands for.
+            weight = 1 if waited_s > SURELY_IDLE_S else pair.stands_for
+            wait.add_timing(weight * waited_s, weight * pair.before.elapsed_time(pair.after) / 1000)
             self._free[pair.device].append((pair.before, pair.after))

@@ -65,20 +65,42 @@ def test_cuda_is_never_initialised(nvml, monkeypatch):
     assert (calls, monitor._engine.faults.off) == ([], {})
 
 
-def test_short_steps_are_sampled_and_the_estimate_holds():
+def simulated(waits_s, gpu_s):
+    """The stream and the wait of a loop that queues `gpu_s` of work before each wait, and the true idle time."""
     now = 0.0
     stream, wait = Stream(lambda: now), Wait()
     timer = IdleTimer(stream, Faults())
-    for step in range(20_000):
-        waited_s = 0.002 if step % 4 == 0 else 0.0001  # four workers that deliver together
-        stream.launch(0.0005)
+    for waited_s in waits_s:
+        stream.launch(gpu_s)
         pair = timer.begin(0, now)
         now += waited_s
         wait.host_s += waited_s
         timer.end(pair, wait, waited_s)
         now = stream.done_at()
-    assert stream.records < 2 * 20_000 / 5
-    assert wait.idle_s == pytest.approx(5000 * 0.0015, rel=0.05)
+    timer.collect()
+    return stream, wait, sum(max(0, waited_s - gpu_s) for waited_s in waits_s)
+
+
+@pytest.mark.parametrize("gpu_s", [0.0005, 0.002, 0.02])
+@pytest.mark.parametrize("workers", [4, 7, 14, 17, 37])
+def test_short_steps_are_sampled_and_the_estimate_holds_when_workers_deliver_together(workers, gpu_s):
+    stream, wait, idle_s = simulated([4 * gpu_s if step % workers == 3 else gpu_s / 5 for step in range(40_000)], gpu_s)
+    assert stream.records < 2 * 40_000 / 4
+    assert wait.idle_s == pytest.approx(idle_s, rel=0.05 if workers == 4 else 0.15)
+
+
+def test_one_long_stall_does_not_make_the_sampled_waits_around_it_look_idle():
+    _, wait, idle_s = simulated([2.0 if step == 5000 else 0.0008 for step in range(10_000)], gpu_s=0.001)
+    assert wait.idle_s == pytest.approx(idle_s, rel=0.05)
+
+
+def test_longer_steps_are_sampled_only_after_a_calm_stretch():
+    def pairs(waits_s):
+        return simulated(waits_s, gpu_s=0.02)[0].records // 2
+
+    assert pairs([0.001] * 500) == 500
+    assert pairs([0.001] * 7500) == pytest.approx(500 + 1000, rel=0.05)
+    assert pairs(([0.001] * 399 + [1.0]) * 5) == 2000
 
 
 class ReplayedStream(Stream):
