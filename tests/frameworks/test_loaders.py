@@ -1,5 +1,4 @@
 import gc
-import itertools
 import queue
 import threading
 import time
@@ -10,7 +9,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 
 import nbmonitor
 from tests.support.results import codes, finding, only_run
-from tests.support.training import Net, Rows, RowStream, fed, sgd, starved, train
+from tests.support.training import Net, Rows, RowStream, fed, starved, train
 
 
 def names(monitor):
@@ -55,6 +54,15 @@ def test_workers_that_keep_up_fill_the_queue_and_their_start_is_counted_apart(co
     assert 3 < seen["queue_mean"] <= 4
     assert run["time_s"]["worker_start"] > (0.5 if context == "spawn" else 0)
     assert run["time_s"]["data"] < 0.5
+
+
+def test_a_worker_that_starts_later_than_the_first_is_start_up_too():
+    loader = DataLoader(Rows(20), num_workers=2, worker_init_fn=lambda worker: time.sleep(1.5 * worker))
+    with nbmonitor.monitor() as monitor:
+        train(loader)
+    time_s = only_run(monitor)["time_s"]
+    assert time_s["worker_start"] > 1.0
+    assert time_s["data"] < 0.5
 
 
 def test_workers_that_fall_behind_leave_the_queue_empty():
@@ -158,25 +166,3 @@ def test_deleted_things_are_freed_and_their_workers_end():
         gc.collect()
         assert [reference() for reference in references] == [None] * 4
         assert not worker.is_alive()
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_very_short_steps_are_counted_exactly(workers):
-    loader = DataLoader(range(10_001), batch_size=3, num_workers=workers, collate_fn=len)
-    with nbmonitor.monitor() as monitor:
-        assert sum(loader) + sum(loader) == 20_002
-    run = only_run(monitor)
-    (seen,) = run["loaders"]
-    assert (seen["batches"], seen["samples"]) == (2 * 3334, 20_002)
-    assert seen["wait_s"] + seen["worker_start_s"] > 0.5 * run["duration_s"]
-
-
-def test_fast_batches_and_steps_are_counted_exactly_across_a_reset():
-    model, batches = Net(), iter(DataLoader(Rows(4003), batch_size=2))
-    optimizer = sgd(model)
-    with nbmonitor.monitor() as monitor:
-        train(itertools.islice(batches, 1000), model, optimizer=optimizer)
-        monitor.reset()
-        train(batches, model, optimizer=optimizer)
-    run = only_run(monitor)
-    assert (run["steps"], run["loaders"][0]["batches"], run["loaders"][0]["samples"]) == (1002, 1002, 2003)

@@ -177,9 +177,9 @@ class LoaderHooks:
             if current is None or current.meter is not meter:
                 current = self._new_pass(meter, iterator, None, False)
             current.end_streak(self._idle)
-            if not current.starting and current.queue_due_at <= meter.last_at:
+            if current.queue_due_at <= meter.last_at:
                 self._faults.attempt(QUEUE, partial(current.read_queue, iterator, meter.last_at))
-            waiting = self._wait(current, thread, current.starting)
+            waiting = self._wait(current, thread, current.first_batches_left > 0)
             if not current.has_workers:
                 current.time_loading()
             return waiting
@@ -200,7 +200,6 @@ class LoaderHooks:
         try:
             now = meter.last_at = self._clock()
             if batch is not NO_BATCH:
-                current.starting = False
                 current.handed_over(now)
                 current.delivered(iterator, batch)
                 if meter is self._recorder.meter:

@@ -23,10 +23,10 @@ class Pass(passes.Pass):
 
     def __init__(self, meter: RunMeter, loader: LoaderMeter, starts_workers: bool) -> None:
         super().__init__(meter, loader)
-        self.starting = starts_workers
+        self.first_batches_left = starts_workers * (loader.loader.num_workers or 0)  # one from each new worker
         self.token: int | None = None
         self.has_workers = bool(loader.loader.num_workers)
-        self.queue_due_at = 0.0 if self.has_workers else float("inf")
+        self.queue_due_at = 0.0 if self.has_workers and not starts_workers else float("inf")
         # An iterable data set's workers each end on a short batch, so those are counted one by one.
         self.rows = 0 if loader.loader.iterable else loader.loader.batch_size or 0
         self.streak: Streak | None = None
@@ -35,6 +35,8 @@ class Pass(passes.Pass):
         meter.updates_quick_until = 0.0  # a new pass may bring a new optimizer
 
     def delivered(self, iterator: Any, batch: Any) -> None:
+        if self.first_batches_left:
+            self.first_batches_left, self.queue_due_at = self.first_batches_left - 1, 0.0
         tally = self.tally
         tally.batches += 1
         tally.samples += self.rows or passes.rows_of(batch) or 0
@@ -47,10 +49,12 @@ class Pass(passes.Pass):
                 tally.samples -= -(stock_length(iterator._index_sampler.sampler) or 0) % self.rows
 
     def begin_streak(self, owner: object, thread: int, idle: IdleTimer) -> Streak:
-        """It leaves out the last batch of a pass, which may be short, and any that is due for CUDA events."""
+        """It leaves out workers' first batches, the last, which may be short, and any that is due for CUDA events."""
         loader, now = self.loader, self.delivered_at
         count = LONGEST_STREAK if self.meter.cuda_index is None else idle.skips
-        if self.rows and loader.batches_left is not None:
+        if self.first_batches_left:
+            count = 0
+        elif self.rows and loader.batches_left is not None:
             count = max(0, min(count, loader.batches_left - 1))
         until = self.meter.quick_until(now)
         if not self.has_workers:
