@@ -21,6 +21,7 @@ from nbmonitor.stacks.usercode import is_users
 
 T = TypeVar("T")
 LASTING_S = 2.0
+LIST_EVERY_S = 5.0  # even if no process has started
 SHM = "/dev/shm"
 RARE_READING_BUDGET = 0.001  # of one core
 
@@ -37,6 +38,17 @@ def _unmonitored_script(command: list[str]) -> list[str]:
     return [name for word, name in zip(command, names, strict=True) if name.endswith(".py") and is_users(word)][:1]
 
 
+def _newest_pid() -> str | None:
+    """None where the system does not say: gVisor always gives 0."""
+    try:
+        with open("/proc/loadavg", "rb", buffering=0) as file:
+            return file.read(128).decode().split()[4].lstrip("0") or None
+    except TimeoutError:  # only the user's alarm raises this here
+        raise
+    except (OSError, ValueError, IndexError):
+        return None
+
+
 class Family:
     """Our descendants. Only new process ids are looked up, which costs far less than `children()`."""
 
@@ -46,8 +58,21 @@ class Family:
         self._members: dict[int, psutil.Process] = {}
         self._young: dict[int, float] = {}  # when each is old enough to be asked what it runs
         self.scripts: deque[str] = deque(maxlen=1)
+        self._listed: tuple[str | None, float] = (None, 0.0)  # the newest process then, and when
 
     def refresh(self) -> None:
+        # Listing the processes trades the GIL with the training thread once for each of them.
+        newest, now = _newest_pid(), time.perf_counter()
+        if newest is None or newest != self._listed[0] or now - self._listed[1] > LIST_EVERY_S:
+            self._listed = (newest, now)
+            self._find_members()
+        for pid in [pid for pid, due_at in self._young.items() if due_at <= now]:
+            del self._young[pid]
+            with contextlib.suppress(psutil.Error, KeyError):
+                if (command := self._members[pid].cmdline()) != self.own.cmdline():  # as a forked worker's is
+                    self.scripts.extend(_unmonitored_script(command))
+
+    def _find_members(self) -> None:
         pids = set(psutil.pids())
         members = {pid: process for pid, process in self._members.items() if pid in pids}
         for pid in sorted(pids - self._seen):
@@ -60,11 +85,6 @@ class Family:
                 members[pid] = process
                 self._young[pid] = time.perf_counter() + LASTING_S
         self._seen, self._members = pids, members
-        for pid in [pid for pid, due_at in self._young.items() if due_at <= time.perf_counter()]:
-            del self._young[pid]
-            with contextlib.suppress(psutil.Error, KeyError):
-                if (command := members[pid].cmdline()) != self.own.cmdline():  # as a forked worker's is
-                    self.scripts.extend(_unmonitored_script(command))
 
     def __len__(self) -> int:
         return len(self._members)
@@ -73,7 +93,7 @@ class Family:
         for process in list(self._members.values()):
             try:
                 yield read(process)
-            except psutil.Error:  # it ended meanwhile, and its parent has inherited its counts
+            except psutil.Error:  # it has ended, and its parent has inherited its counts
                 continue
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import pathlib
+import threading
 
 import psutil
 import pytest
@@ -95,6 +96,9 @@ def test_a_driver_that_hangs_for_the_whole_run(nvml, capsys):
     nvml(hang_ms=700)
     monitor, _ = watched_training(capsys)
     nvml(hang_ms=0)
+    for thread in threading.enumerate():
+        if thread.name == "nbmonitor-nvml":
+            thread.join(10)  # it ends once the driver answers
     assert [gpu["util_mean"] for gpu in only_run(monitor)["gpus"]] == [None, None]
 
 

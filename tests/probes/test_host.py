@@ -63,3 +63,17 @@ def test_shared_memory_and_reads(tmp_path):
     reads()
     (tmp_path / "data").read_bytes()
     assert reads()[series.READS] * (time.perf_counter() - began) >= 50 * MIB
+
+
+def test_processes_are_listed_again_only_when_one_has_started(monkeypatch):
+    newest, family = ["7"], host.Family()
+    monkeypatch.setattr(host, "_newest_pid", lambda: newest[0])
+    family.refresh()
+    before = len(family)
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
+        family.refresh()
+        assert len(family) == before
+        newest[0] = None  # as where the system does not say
+        family.refresh()
+        assert len(family) == before + 1
+        child.communicate(b"\n")
