@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-STEPS_A_TURN = {"100us": 500, "20ms": 10}
+STEPS_A_TURN = {"100us": 500, "180us": 500, "20ms": 10}
 
 
 class Tiny(nn.Linear):
@@ -31,10 +31,16 @@ class Job:
         self.model = Tiny(0.02 if size == "20ms" else 0.0)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
         self.loader = DataLoader([torch.ones(8)] * 400_000, batch_size=2)
+        self.step = self._lean_step if size == "100us" else self._usual_step
 
-    def step(self, x):
+    def _usual_step(self, x):
         self.optimizer.zero_grad()
         self.model(x).sum().backward()
+        self.optimizer.step()
+
+    def _lean_step(self, x):
+        """With the gradient written out, since autograd alone would take most of 100 µs."""
+        self.model.weight.grad = self.model(x).data.T @ x
         self.optimizer.step()
 
     def train_for(self, seconds):
