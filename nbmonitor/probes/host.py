@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import sys
@@ -156,10 +157,14 @@ class Ram:
         machine_bytes = psutil.virtual_memory().total
         return min(machine_bytes, self._cgroup.memory_limit_bytes() or machine_bytes)
 
+    @functools.cached_property
+    def _is_confined(self) -> bool:
+        return self.limit_bytes() < int(psutil.virtual_memory().total)
+
     def __call__(self) -> Readings:
-        machine = psutil.virtual_memory()
-        if (self._cgroup.memory_limit_bytes() or machine.total) < machine.total:
+        if self._is_confined:
             return {series.RAM: self._cgroup.memory_used_bytes()}
+        machine = psutil.virtual_memory()
         return {series.RAM: machine.total - machine.available}
 
 

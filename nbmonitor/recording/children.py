@@ -15,7 +15,7 @@ from pathlib import Path
 from nbmonitor.errors import UserError
 from nbmonitor.recording import file, series
 from nbmonitor.recording.merging import job_run
-from nbmonitor.recording.open_run import RECENT_S
+from nbmonitor.recording.open_run import keep_recent
 from nbmonitor.recording.recorder import Recorder
 from nbmonitor.recording.records import Recording
 from nbmonitor.recording.series import Readings
@@ -63,8 +63,7 @@ class Child:
             history = self._history
             if run.total.elapsed_s != history[-1].elapsed_s:
                 history.append(run.total)
-            while len(history) > 2 and run.total.active_s - history[1].active_s >= RECENT_S:
-                history.popleft()
+            keep_recent(history)
             self.recording = replace(recording, runs=(replace(run, recent=since(run.total, history[0])),))
 
 

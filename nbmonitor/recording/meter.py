@@ -32,6 +32,12 @@ class LoaderMeter:
             streak.add_to(counts)
         return counts
 
+    def finished(self) -> tuple[float, int]:
+        """The seconds and the number of the waits that are over."""
+        waited_s, batches = self.tally.wait.host_s, self.tally.batches
+        streak = self.streak
+        return (waited_s + streak.waited_s, batches + streak.batches) if streak else (waited_s, batches)
+
     def end_streak(self) -> None:
         streak, self.streak = self.streak, None
         if streak:
@@ -151,9 +157,12 @@ class RunMeter:
             end - self.started_at, self.between_s, warmup_s, *counts, loop=dict(self.loop), exchange_s=self.exchange_s
         )
 
+    def is_background(self, loader: LoaderMeter) -> bool:
+        return self.step_thread not in (0, loader.thread)
+
     def loader_records(self) -> dict[str, Loader]:
         return {
-            name: replace(meter.loader, background=self.step_thread not in (0, meter.thread))
+            name: replace(meter.loader, background=self.is_background(meter))
             for name, meter in list(self.loaders.items())
         }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import replace
 
 from nbmonitor.recording import series
 from nbmonitor.recording.meter import RunMeter
@@ -11,8 +10,16 @@ from nbmonitor.recording.records import Run
 from nbmonitor.recording.series import Readings
 from nbmonitor.recording.tally import Mean, Tally, since
 
-RECENT_S = 15.0
+# A live verdict looks further back in an older run, whose lines are sampled more rarely.
+SHORTEST_RECENT_S, LONGEST_RECENT_S = 15.0, 30.0
 PACE_S = 2.0
+
+
+def keep_recent(history: deque[Tally]) -> None:
+    active_s = history[-1].active_s
+    recent_s = min(LONGEST_RECENT_S, max(SHORTEST_RECENT_S, active_s / 2))
+    while len(history) > 2 and active_s - history[1].active_s >= recent_s:
+        history.popleft()
 
 
 class OpenRun:
@@ -44,10 +51,13 @@ class OpenRun:
         if added.active_s > 0:
             self._keep_pending(min(1.0, added.active_s / max(span_s, 1e-9)))
         if added.elapsed_s > 0:
-            self._history.append(replace(tally, readings=since(self._readings, None)))
-            while len(self._history) > 2 and tally.active_s - self._history[1].active_s >= RECENT_S:
-                self._history.popleft()
+            tally.readings = self._copied_readings()
+            self._history.append(tally)
+            keep_recent(self._history)
         return self._held(self._rates(added), now, tally)
+
+    def _copied_readings(self) -> dict[str, Mean]:
+        return {name: Mean(mean.total, mean.weight) for name, mean in self._readings.items()}
 
     def _held(self, rates: Readings, now: float, tally: Tally) -> Readings:
         """A step may span several polls. Its rates stand until the next is due, or a chart would have only dots."""
@@ -65,29 +75,29 @@ class OpenRun:
     def _rates(self, added: Tally) -> Readings:
         if added.active_s <= 0:
             return {}
-        loaders = self.meter.loader_records()
+        meter = self.meter
         rates = self._throughput()
         if added.loaders:
             stalled_s = sum(
                 tally.wait.idle_s + tally.start.idle_s
-                if self.meter.timed_gpu is not None
+                if meter.timed_gpu is not None
                 else tally.wait.host_s + tally.start.host_s
                 for name, tally in added.loaders.items()
-                if not loaders[name].background
+                if not meter.is_background(meter.loaders[name])
             )
             rates[series.STALL] = min(1.0, max(0.0, stalled_s / added.active_s))
         for name, tally in added.loaders.items():
             if (wait_s := self._wait_s(name)) is not None:
                 rates[series.of_loader(name, series.LOADER_WAIT)] = 1000 * wait_s
-            depth, capacity = tally.queue.value, loaders[name].queue_capacity
+            depth, capacity = tally.queue.value, meter.loaders[name].loader.queue_capacity
             if depth is not None and capacity:
                 rates[series.of_loader(name, series.LOADER_QUEUE)] = max(0.0, 100 * depth / capacity)
         return rates
 
     def _wait_s(self, name: str) -> float | None:
         """The mean of the waits that ended since the last poll, or else the length of one that goes on."""
-        counts, before = self.meter.loaders[name].counts(), self._finished.get(name, (0.0, 0))
-        waited_s, batches = self._finished[name] = (counts.wait.host_s, counts.batches)
+        before = self._finished.get(name, (0.0, 0))
+        waited_s, batches = self._finished[name] = self.meter.loaders[name].finished()
         if batches > before[1]:
             return (waited_s - before[0]) / (batches - before[1])
         going_on_s = self._history[-1].loaders[name].wait.host_s - waited_s
@@ -109,7 +119,8 @@ class OpenRun:
         meter = self.meter
         if meter.started_at is None:
             return None
-        total = replace(meter.tally(now), readings=since(self._readings, None))
+        total = meter.tally(now)
+        total.readings = self._copied_readings()
         in_pass = [(name, left) for name, loader in list(meter.loaders.items()) if (left := loader.batches_left)]
         return Run(
             id=self.id,

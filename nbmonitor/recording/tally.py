@@ -118,10 +118,14 @@ def since(now: T, earlier: T | None) -> T:
 
 
 def _difference(now: Any, earlier: Any) -> Any:
-    if now is None or isinstance(now, int | float):
-        return now if now is None or earlier is None else now - earlier
-    if isinstance(now, dict):
-        earlier = earlier or {}
-        # list() first: the training thread may add a key meanwhile.
-        return {key: _difference(value, earlier.get(key)) for key, value in list(now.items())}
-    return type(now)(**_difference(vars(now), None if earlier is None else vars(earlier)))
+    """Runs at every poll, so the numbers, which are nearly all of it, get no call of their own."""
+    is_record = type(now) is not dict
+    added = (vars(now) if is_record else now).copy()  # first: the training thread may add a key meanwhile
+    before = {} if earlier is None else vars(earlier) if is_record else earlier
+    for key, value in added.items():
+        if isinstance(value, (float, int)):
+            if before and (old := before.get(key)):
+                added[key] = value - old
+        elif value is not None:
+            added[key] = _difference(value, before.get(key))
+    return type(now)(**added) if is_record else added

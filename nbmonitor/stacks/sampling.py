@@ -16,10 +16,10 @@ from nbmonitor.stacks.look import PHASES, Look, Role, look_at
 from nbmonitor.stacks.operands import earlier_scan
 from nbmonitor.stacks.witness import Witness
 
-# Often at first, for a quick answer, and then ever more rarely: so many samples for a run's age, down to a floor.
+# Often at first, for a quick answer, and then ever more rarely: so many samples for a young run's age, and fewer after.
 # A run that is nearly all model has no line to find, and gets far fewer.
-FASTEST_S = 0.004
-WHILE_SEARCHING, WHILE_HEALTHY = (600, 0.125), (40, 0.25)
+FASTEST_S, SLOWEST_S, YOUNG_S = 0.004, 0.25, 10.0
+WHILE_SEARCHING, WHILE_HEALTHY = 600, 40
 WORTH_SEARCHING = 0.15
 DELIVERY_S, LATE_S = 0.00005, 0.0002
 GOLDEN_RATIO = 0.6180339887498949
@@ -109,8 +109,9 @@ class Sampling:
         whole_slots = max(1, int((now - self._slot_start) / self._slot_s))
         passed_s = whole_slots * self._slot_s
         self._slot_start += passed_s
-        samples, slowest_s = WHILE_SEARCHING if self._outside_model >= WORTH_SEARCHING else WHILE_HEALTHY
-        self._slot_s = min(slowest_s, max(FASTEST_S, (now - self._began_at) / samples))
+        samples = WHILE_SEARCHING if self._outside_model >= WORTH_SEARCHING else WHILE_HEALTHY
+        age_s = now - self._began_at
+        self._slot_s = min(SLOWEST_S, max(FASTEST_S, age_s / samples * max(1.0, age_s / YOUNG_S)))
         while True:
             self._offset = (self._offset + GOLDEN_RATIO) % 1
             self._due_at = self._slot_start + self._offset * self._slot_s

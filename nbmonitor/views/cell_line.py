@@ -28,6 +28,7 @@ class CellLine:
         return self._pacing.is_due(now, busy)
 
     def draw(self, recording: Recording, muted: Collection[str]) -> None:
+        self._pacing.drew(recording)
         run = recording.latest
         if run is None or run.id <= self._after_run or not run.trains:
             return

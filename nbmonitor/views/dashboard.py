@@ -49,6 +49,7 @@ class Dashboard:
         return self._pacing.is_due(now, busy)
 
     def draw(self, recording: Recording, muted: Collection[str]) -> None:
+        self._pacing.drew(recording)
         self._outlet.send(f"{self._id}-frame", *self._frame(recording, muted))
         if self._listed != self._history_key(recording, muted):
             self._outlet.send(f"{self._id}-history", self._history(recording, muted))

@@ -30,6 +30,7 @@ class LiveWidget:
         return self._pacing.is_due(now, busy)
 
     def draw(self, recording: Recording, muted: Collection[str]) -> None:
+        self._pacing.drew(recording)
         scene = self._director.scene(recording, muted)
         self._text.value = html.render("answer_box", scene=scene, state=self._state())
         spec, figure = scene.figure, self._figure

@@ -46,3 +46,11 @@ def test_while_a_new_run_starts_up_the_old_verdict_says_whose_it_is():
     assert Director().scene(job.recorder.recording(), ()).lead_in is None
     job.begin("cell 8")
     assert Director().scene(job.recorder.recording(), ()).lead_in.endswith("This is still about cell 7.")
+
+
+def test_a_live_verdict_looks_further_back_in_an_older_run():
+    job, spans_s = LongRun(), []
+    for seconds in (20, 20, 560):
+        job.train(seconds)
+        spans_s.append(job.recorder.recording().latest.recent.active_s)
+    assert spans_s == [15, 20, 30]
