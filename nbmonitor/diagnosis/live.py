@@ -17,10 +17,17 @@ class LiveJudge:
         self._run_id: int | None = None
         self._standing: Verdict = "unknown"
         self._doubted_at_s: float | None = None
+        self._last: tuple[Run, set[str], RunSummary] | None = None  # the views of one frame all ask about it
 
     def summarize(self, recording: Recording, run: Run, muted: Collection[str] = ()) -> RunSummary:
         if not run.live:
             return summary_of(recording, run, muted)
+        last = self._last
+        if last is None or last[0] is not run or last[1] != set(muted):
+            last = self._last = (run, set(muted), self._live_summary(recording, run, muted))
+        return last[2]
+
+    def _live_summary(self, recording: Recording, run: Run, muted: Collection[str]) -> RunSummary:
         case = case_of(recording, run, recent=True)
         if run.id != self._run_id:
             self._run_id, self._standing = run.id, "unknown"

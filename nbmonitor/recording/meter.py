@@ -11,7 +11,7 @@ from nbmonitor.recording.tally import LoaderTally, Tally, Wait, since
 
 GAP_S = 5.0
 MAX_LOADERS = 32
-SHORTEST_QUICK_S, LONGEST_QUICK_S = 0.005, 0.2
+SHORTEST_QUICK_S, LONGEST_QUICK_S = 0.005, 0.2  # no longer, or a streak could swallow a wait that the GPU felt
 # No plausible backlog of GPU work hides a wait that is still going on after this long.
 SURELY_IDLE_S = 1.0
 
