@@ -92,7 +92,7 @@ def added_us(rounds, tool):
 
 def step():
     """Processes with the same code differ by a microsecond or two, so the closest tools have several each."""
-    for size, copies in (("100us", 8), ("180us", 8), ("20ms", 2)):
+    for size, copies in (("100us", 8), ("autograd", 8), ("20ms", 2)):
         tools = {"bare": copies, "bare again": copies, "nbmonitor": copies, "torch.profiler": 1}
         tools["TraceML"] = int(bool(importlib.util.find_spec("traceml_ai")))
         job = Job(size)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 import os
 import sys
 import time
@@ -10,7 +11,8 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-STEPS_A_TURN = {"100us": 500, "180us": 500, "20ms": 10}
+# More than nbmonitor counts in a row, so that each turn of short steps pays for one of its thorough looks.
+STEPS_A_TURN = {"100us": 300, "autograd": 300, "20ms": 10}
 
 
 class Tiny(nn.Linear):
@@ -29,9 +31,14 @@ class Job:
         torch.set_num_threads(1)
         self.size = size
         self.model = Tiny(0.02 if size == "20ms" else 0.0)
-        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
-        self.loader = DataLoader([torch.ones(8)] * 400_000, batch_size=2)
-        self.step = self._lean_step if size == "100us" else self._usual_step
+        if size == "100us":
+            self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6, foreach=False)
+            self.loader = DataLoader([torch.ones(2, 8)] * 2_000_000, batch_size=2, collate_fn=operator.itemgetter(0))
+            self.step = self._lean_step
+        else:
+            self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
+            self.loader = DataLoader([torch.ones(8)] * 2_000_000, batch_size=2)
+            self.step = self._usual_step
 
     def _usual_step(self, x):
         self.optimizer.zero_grad()
@@ -39,7 +46,7 @@ class Job:
         self.optimizer.step()
 
     def _lean_step(self, x):
-        """With the gradient written out, since autograd alone would take most of 100 µs."""
+        """With the gradient written out and the batch ready made: autograd and collating alone take over 100 µs."""
         self.model.weight.grad = self.model(x).data.T @ x
         self.optimizer.step()
 
