@@ -26,7 +26,7 @@ from jupyter_client.manager import start_new_kernel
 import nbmonitor
 import nbmonitor.frameworks.pytorch
 import nbmonitor.monitoring  # before the fork: any import reshuffles the heap, which moves a step by a microsecond
-from benchmarks.steps import Job
+from benchmarks.steps import STEPS_A_TURN, Job
 from nbmonitor.views import dashboard, snapshot
 from nbmonitor.views.scene import Director
 from tests.support.kernel import LOAD, execute
@@ -92,7 +92,8 @@ def added_us(rounds, tool):
 
 def step():
     """Processes with the same code differ by a microsecond or two, so the closest tools have several each."""
-    for size, copies in (("100us", 8), ("autograd", 8), ("20ms", 2)):
+    for size in STEPS_A_TURN:
+        copies = 2 if size == "20ms" else 8
         tools = {"bare": copies, "bare again": copies, "nbmonitor": copies, "torch.profiler": 1}
         tools["TraceML"] = int(bool(importlib.util.find_spec("traceml_ai")))
         job = Job(size)

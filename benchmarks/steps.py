@@ -11,8 +11,9 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-# More than nbmonitor counts in a row, so that each turn of short steps pays for one of its thorough looks.
-STEPS_A_TURN = {"100us": 300, "autograd": 300, "20ms": 10}
+# Each short step does more than the one before, so one of them takes about 100 µs on a fast machine or a slow one.
+# A turn is longer than nbmonitor counts in a row, so each pays for one of its thorough looks.
+STEPS_A_TURN = {"ready-made": 300, "collated": 300, "autograd": 300, "20ms": 10}
 
 
 class Tiny(nn.Linear):
@@ -31,14 +32,13 @@ class Job:
         torch.set_num_threads(1)
         self.size = size
         self.model = Tiny(0.02 if size == "20ms" else 0.0)
-        if size == "100us":
+        if size == "ready-made":
             self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6, foreach=False)
             self.loader = DataLoader([torch.ones(2, 8)] * 2_000_000, batch_size=2, collate_fn=operator.itemgetter(0))
-            self.step = self._lean_step
         else:
             self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
             self.loader = DataLoader([torch.ones(8)] * 2_000_000, batch_size=2)
-            self.step = self._usual_step
+        self.step = self._lean_step if size in ("ready-made", "collated") else self._usual_step
 
     def _usual_step(self, x):
         self.optimizer.zero_grad()
@@ -46,7 +46,7 @@ class Job:
         self.optimizer.step()
 
     def _lean_step(self, x):
-        """With the gradient written out and the batch ready made: autograd and collating alone take over 100 µs."""
+        """With the gradient written out, since autograd alone takes most of 100 µs."""
         self.model.weight.grad = self.model(x).data.T @ x
         self.optimizer.step()
 
