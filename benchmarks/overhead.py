@@ -90,9 +90,9 @@ def added_us(rounds, tool):
     return list(map(operator.sub, block_means(rounds, tool), block_means(rounds, "bare")))
 
 
-def step():
+def step(sizes=tuple(STEPS_A_TURN)):
     """Processes with the same code differ by a microsecond or two, so the closest tools have several each."""
-    for size in STEPS_A_TURN:
+    for size in sizes:
         copies = 2 if size == "20ms" else 8
         tools = {"bare": copies, "bare again": copies, "nbmonitor": copies, "torch.profiler": 1}
         tools["TraceML"] = int(bool(importlib.util.find_spec("traceml_ai")))
@@ -224,9 +224,11 @@ def memory():
 
 def main():
     parts = {part.__name__: part for part in (step, kernel, loading, memory)}
+    every_part = list(parts)
+    parts |= {size: partial(step, [size]) for size in STEPS_A_TURN}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    chosen = parser.parse_args().parts or parts
+    chosen = parser.parse_args().parts or every_part
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
