@@ -116,6 +116,11 @@ def test_headroom_fits_gpu_memory():
     assert finding(judged(loading(1000, 20, 4, readings=memory)), "headroom")["title"].startswith("2 more models")
 
 
+def test_headroom_charges_a_step_that_queues_for_a_core_with_one_core_only():
+    crowded = loading(240, 13, 4, readings={series.CPU_MAIN: 0.3, series.CPU_QUEUED: 0.2})
+    assert finding(judged(crowded), "headroom")["title"].startswith("2 more models")
+
+
 def test_a_cause_replaces_the_line_that_it_explains_and_outranks_workers():
     indexing = replace(loading(9, 2, batch_size=512, line=0.9), sites={"lookup": replace(LOOKUP, call=None)})
     assert codes(judged(indexing)["findings"]) == ["row-by-row", "more-workers", "slow-loader"]

@@ -72,5 +72,13 @@ def test_a_live_verdict_holds_still_near_the_limit_and_through_a_blip():
     assert set(live_verdicts([0.02, 0.02, 0.3, 0.02, 0.3, 0.02])) == {"compute-bound"}
 
 
+def test_muting_changes_the_answer_about_a_live_run_that_was_just_judged():
+    live = replace(run(20, idle_s=12), recent=run(15, 150, wait_s=9, idle_s=9, util=30).total)
+    judge, whole = LiveJudge(), recording(live)
+    found = [finding.code for finding in judge.summarize(whole, live).findings]
+    assert "slow-loader" in found
+    assert "slow-loader" not in [finding.code for finding in judge.summarize(whole, live, ["slow-loader"]).findings]
+
+
 def test_a_live_verdict_follows_a_lasting_change():
     assert list(live_verdicts([0.6, 0.02, 0.02, 0.02]))[-2:] == ["waiting-for-data", "compute-bound"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nbmonitor.diagnosis import pipeline, words
 from nbmonitor.diagnosis.case import Case
@@ -22,9 +23,10 @@ def check(case: Case, verdict: Verdict) -> Iterator[Finding]:
     for stall, now in pipeline.starved(case, verdict)[:1]:
         if not (now.workers and case.run.total.updates and cpu_limit.applies(case, stall, now)):
             continue
-        # Each further model queues for a core as the first does, so its step counts as long as it took.
+        # Each further model queues for a core as the first does, so its step holds one for as long as it took.
         step_s, batch_s = (each_s / stall.tally.batches for each_s in (stall.tally.step_s, stall.tally.in_use_s))
-        now = now.stepping(max(1.0, step_s / max(now.step_s, 1e-9)))
+        queueing = now.stepping(max(1.0, step_s / max(now.step_s, 1e-9)))
+        now = replace(queueing, step_cpu_s=min(queueing.step_cpu_s, max(now.step_cpu_s, step_s)))
         in_memory = _models_in_memory(case)
         most = min(MOST_MODELS, in_memory or MOST_MODELS, int(now.batch_s / max(now.step_s, 1e-9)))
         slowdowns = {count: now.stepping(count).batch_s / now.batch_s for count in range(2, most + 1)}
