@@ -18,4 +18,5 @@ def prepare(fixed, **settings):
         if not fixed or next(steps) % 50 == 0:
             time.sleep(0.012)
 
-    return fit(DataLoader(Digits(3200), batch_size=32, **{"num_workers": 1} | settings), mlp(1200), after_step=log)
+    # No workers: where idle cores wake slowly, a worker's hand-over after each sleep is a real second cause.
+    return fit(DataLoader(Digits(3200), batch_size=32, **settings), mlp(1200), after_step=log)
