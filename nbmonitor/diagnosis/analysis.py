@@ -116,7 +116,8 @@ class RunAnalysis:
             return "host-bound" if self.leaves_gpus_idle else "unknown"
         if not (self.enough_seen and self.run.model_ran) or (self.run.unseen and self.data_share < DATA_LIMIT):
             return "unknown"
-        shares: dict[Verdict, float] = {"waiting-for-data": self.data_share, "host-bound": self.host_share}
+        is_sure = standing == "waiting-for-data" or self.data_share - self.share(self._feeding_error_s) >= DATA_LIMIT
+        shares: dict[Verdict, float] = {"waiting-for-data": self.data_share * is_sure, "host-bound": self.host_share}
         if standing in shares:
             shares[standing] += MARGIN
         limits = {"waiting-for-data": DATA_LIMIT, "host-bound": HOST_LIMIT}
@@ -308,6 +309,12 @@ class RunAnalysis:
     def feeding_s(self) -> float:
         """The idle time for lines of the loop that make the model's input. That is loading too."""
         return sum(line.seconds for line in self.host_lines if line.site.feeds_model)
+
+    @property
+    def _feeding_error_s(self) -> float:
+        """Those lines are only sampled, and a few samples can pass a limit by chance."""
+        error = self.tally.sampling_error(self.feeding_s / max(self.stepping_s, 1e-9))
+        return min(self.feeding_s, error * self.stepping_s)
 
     @cached_property
     def time(self) -> TimeSplit:

@@ -102,6 +102,8 @@ class RunRecorder:
     _loop_s: dict[str, float] = field(default_factory=dict)
     # Samples since the run last moved on. They count only if it goes on, and not after a gap or a warm-up.
     _pending_s: dict[str, float] = field(default_factory=dict)
+    _loop_squares: float = 0.0
+    _pending_squares: float = 0.0
     _pending_since: tuple[float, float] = (-math.inf, 0.0)
     _facts: dict[str, Any] = field(default_factory=dict)
     _on_start: Callable[[], object] | None = None
@@ -342,12 +344,15 @@ class RunRecorder:
     def loop_sampled(self, key: str, seconds: float) -> None:
         self._settle_samples()
         self._pending_s[key] = self._pending_s.get(key, 0.0) + seconds
+        self._pending_squares += seconds * seconds
 
     def _settle_samples(self) -> None:
         moved_at, left_out_s = self._pending_since
         if self.last_at != moved_at:
             pending, self._pending_s = self._pending_s, {}
+            squares, self._pending_squares = self._pending_squares, 0.0
             self._pending_since = (self.last_at, sum(self._left_out))
+            self._loop_squares += squares * (self._pending_since[1] <= left_out_s)
             while pending and self._pending_since[1] <= left_out_s:
                 key, seconds = pending.popitem()
                 self._loop_s[key] = self._loop_s.get(key, 0.0) + seconds
@@ -420,6 +425,7 @@ class RunRecorder:
                 end, warmup_s = max(end, now), warmup_s + max(0.0, now - began)
         times = (end - self.started_at, between_s, warmup_s)
         more: dict[str, Any] = {**self._timed_s, "calls": replace(self._calls), "masks": replace(self._masks)}
+        more["loop_squares"] = self._loop_squares
         return Tally(*times, self.updates, self.forwards, loaders, {}, dict(self._loop_s), **more)
 
     def record(self, id: int, start_s: float, total: Tally, recent: Tally | None) -> Run:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -143,6 +144,12 @@ class Tally:
     outside_s: float | None = None
     calls: Calls = field(default_factory=Calls)
     masks: Masks = field(default_factory=Masks)
+    loop_squares: float = 0.0  # of the seconds that each sample in `loop` stands for
+
+    def sampling_error(self, share: float) -> float:
+        """The standard error of that share of the loop's samples."""
+        total_s = sum(self.loop.values())
+        return math.sqrt(max(0.0, share * (1 - share) * self.loop_squares)) / total_s if total_s > 0 else 0.0
 
     @property
     def active_s(self) -> float:

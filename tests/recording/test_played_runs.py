@@ -1,5 +1,7 @@
 """Runs played to the recorder as events, on a clock that the test moves. No library and no real time is involved."""
 
+from dataclasses import replace
+
 import pytest
 
 from nbmonitor.recording import series
@@ -179,3 +181,19 @@ def test_a_reading_counts_whole_though_its_poll_fell_inside_a_step():
 def test_an_earlier_releases_share_of_waiting_is_still_read_as_the_hosts():
     run = recordings.run(wait_s=60.0, idle_s=20.0, util=80.0, readings={series.WAITING: 0.5})
     assert recordings.judged(run)["time_s"]["compute"] == pytest.approx(80 * (1 - 0.6) / (1 - 0.5))
+
+
+@pytest.mark.parametrize(
+    ("samples", "share", "verdict"),
+    [(50, 0.18, "compute-bound"), (1000, 0.18, "waiting-for-data"), (50, 0.3, "waiting-for-data")],
+)
+def test_a_sampled_line_must_pass_the_limit_by_more_than_chance(samples, share, verdict):
+    player = Player()
+    player.run.line_found("feed", replace(player.run.source_lines["log"], feeds_model=True))
+    player.run.step(updates=1)
+    for number in range(samples):
+        player.spend("feed" if number < share * samples else "forward", 2 / samples)
+        player.run.step(updates=1)
+    summary = player.summary()
+    assert summary["time_s"]["data"] == pytest.approx(2 * share)
+    assert summary["verdict"] == verdict
