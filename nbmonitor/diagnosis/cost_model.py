@@ -16,8 +16,11 @@ from nbmonitor.recording.tally import Tally
 # These costs are fitted to the accuracy benchmark. A run that has workers measures its own, apart from the crowding.
 # Passing a batch from a worker costs each side a fixed time, and more for each tensor and byte.
 HAND_OVER_S, HAND_OVER_TENSOR_S, COPY_BYTES_PER_S = 0.0004, 0.0005, 2e9
-FORK_S = 0.025  # starting one worker
 CROWDING = 1.25  # work that shares the cores with other work runs this much slower than it does alone
+# Starting and stopping one worker copies the process's page tables. Timed in processes of 0.4 to 3 GB.
+FORK_S, FORK_BYTES_PER_S = 0.025, 55e9
+# A step on the CPU runs up to this much faster once nothing cools its caches in between. Timed on five kinds of model.
+WARMER_STEP = 0.3
 
 # These are judgements.
 SHARPNESS = 10  # how sharply the tightest limit takes over from the others
@@ -110,16 +113,38 @@ def pipeline_of(analysis: RunAnalysis, wait: LoaderWait) -> Pipeline | None:
         load_wait_s=max(0.0, load.wall_s - busy_s - load.queued_s) * each,
         step_s=step_s * alone + hidden_s,
         step_cpu_s=step_cpu_s,
-        hand_over_s=_hand_over_s(wait),
+        hand_over_s=_hand_over_s(analysis, wait),
         overlap_s=hidden_s,
     )
 
 
-def _hand_over_s(wait: LoaderWait) -> float:
-    """The worker also copies the batch into shared memory, which is not timed."""
-    loader = wait.loader
-    taking_s = wait.tally.hand_over.value or HAND_OVER_S + HAND_OVER_TENSOR_S * (loader.batch_tensors or 0)
-    return taking_s + (loader.batch_bytes or 0) / COPY_BYTES_PER_S
+def _hand_over_s(analysis: RunAnalysis, wait: LoaderWait) -> float:
+    """Another loader's measurement stands in for its own. The worker's copy into shared memory is not timed."""
+
+    def usual_s(loader: Loader) -> float:
+        return HAND_OVER_S + HAND_OVER_TENSOR_S * (loader.batch_tensors or 0)
+
+    paces = (
+        each.tally.hand_over.value / usual_s(each.loader)
+        for each in (wait, *analysis.waits)
+        if each.tally.hand_over.value
+    )
+    return next(paces, 1.0) * usual_s(wait.loader) + (wait.loader.batch_bytes or 0) / COPY_BYTES_PER_S
+
+
+def _as_starts(workers: int) -> float:
+    """Each further worker costs about half as much as the first, after which the loop has to copy pages too."""
+    return (workers + 1) / 2 if workers else 0.0
+
+
+def _forking_s(wait: LoaderWait) -> float | None:
+    """For one worker, where any were started. The wait for a start includes their first batches."""
+    starts, first, workers = wait.tally.worker_starts, wait.tally.first_load, wait.loader.num_workers
+    if wait.restarts_s and workers:
+        return wait.restarts_s / (starts - 1) / _as_starts(workers)
+    if starts and first.batches and workers:
+        return max(0.0, wait.start_s / starts - first.wall_s / first.batches) / _as_starts(workers)
+    return None
 
 
 def speedup(analysis: RunAnalysis, seconds: float, doubt: float = 0.2) -> Speedup:
@@ -127,9 +152,9 @@ def speedup(analysis: RunAnalysis, seconds: float, doubt: float = 0.2) -> Speedu
     whole_s = max(analysis.tally.elapsed_s, 1e-9)
     expected = whole_s / max(whole_s - seconds, whole_s / 100)
     spread = 1 + doubt * min(2.0, 0.4 + math.log(max(1.0, expected)))
-    return Speedup(
-        round(expected, 2), round(min(expected, max(1.0, expected / spread)), 2), round(expected * spread, 2)
-    )
+    warmer = 1 + WARMER_STEP * max(0.0, 1 - 1 / expected) * (analysis.device == "CPU")
+    low, high = min(expected, max(1.0, expected / spread)), expected * spread * warmer
+    return Speedup(round(expected, 2), round(low, 2), round(high, 2))
 
 
 def gain_in_loop(analysis: RunAnalysis, seconds: float, doubt: float = 0.2) -> Speedup:
@@ -295,15 +320,11 @@ class SlowLoader(LoaderWait):
         locked_s = self.batch_cpu_s - (batch_s - self.batch_wait_s) if stage.in_python else 0.0
         return self.gain_from_threads(max(stage_s / self.now.cores, batch_s - stage_s, locked_s, *others_s), doubt=0.3)
 
-    @property
-    def _worker_start_s(self) -> float:
-        """As measured, where workers have been started. The wait for a start includes their first batches."""
-        starts, first, workers = self.tally.worker_starts, self.tally.first_load, self.now.workers
-        if self.restarts_s and workers:
-            return self.restarts_s / (starts - 1) / workers
-        if starts and first.batches and workers:
-            return max(0.0, self.start_s / starts - first.wall_s / first.batches) / workers
-        return FORK_S
+    @cached_property
+    def _one_start_s(self) -> float:
+        """Of a single worker: as this or another loader has measured it, or else from the size of the process."""
+        measured = (start_s for wait in (self, *self.analysis.waits) if (start_s := _forking_s(wait)) is not None)
+        return next(measured, FORK_S + (self.analysis.tally.mean(series.RAM_MAIN) or 0.0) / FORK_BYTES_PER_S)
 
     def _saved_s(self, changed: Pipeline) -> float:
         """Seconds of the run that the change saves."""
@@ -316,9 +337,8 @@ class SlowLoader(LoaderWait):
         steady_s = (now.batch_s * scale - changed.batch_s * math.sqrt(scale)) * (tally.batches - tally.worker_starts)
         if changed.workers > now.workers:
             starts = 1 if self.loader.persistent_workers else tally.passes
-            steady_s -= starts * (changed.workers - now.workers) * self._worker_start_s + (
-                0 if now.workers else tally.passes * now.load_s
-            )
+            steady_s -= starts * (_as_starts(changed.workers) - _as_starts(now.workers)) * self._one_start_s
+            steady_s -= 0 if now.workers else tally.passes * now.load_s
         # A wait beyond the model's comes of uneven loading, and shrinks with the loading.
         uneven_s = min(self.data_s, max(0.0, measured_s - modelled_s)) * (1 - changed.load_s / now.load_s)
         return steady_s + uneven_s * (now.load_s > 4 * now.hand_over_s) + min(first_load_s, self.start_s)
@@ -331,7 +351,7 @@ class SlowLoader(LoaderWait):
         savings = {now.workers: 0.0} | {count: self._saved_s(replace(now, workers=count)) for count in more}
         least_s = whole_s - max(savings.values())
         count = next(count for count, saved_s in savings.items() if whole_s - saved_s <= NEARLY_BEST * abs(least_s))
-        return count, self._gain_of(savings[count], doubt=0.25)
+        return count, self._gain_of(savings[count], doubt=0.35)
 
     def more_models(self, most: int, slowdown: float) -> tuple[int, float, Speedup]:
         """How many models could share each batch within that slowdown, the step of one, and the gain."""

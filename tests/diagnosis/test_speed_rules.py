@@ -6,7 +6,7 @@ import pytest
 
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Loader, Location, Model, Rank, SourceLine
-from nbmonitor.recording.tally import Load, Wait
+from nbmonitor.recording.tally import Load, LoaderTally, Mean, Wait
 from tests.support.recordings import GIB, T4S, judged, machine, run
 from tests.support.results import codes, finding
 
@@ -112,6 +112,42 @@ def test_workers_fit_the_cores_and_the_memory():
     assert advised(loading(80, 30), cores=64) == 3
     assert advised(loading(2400, 30, batch_bytes=GIB), cores=64, shm_bytes=12 * GIB) == 3
     assert advised(loading(2400, 30, batch_bytes=GIB // 4, readings={series.RAM: 25 * GIB}), cores=64) == 4
+
+
+def gain_from_workers(made):
+    return finding(judged(made), "more-workers")["speedup"]["expected"]
+
+
+def test_a_large_process_pays_more_for_each_start_of_workers():
+    small, large = (
+        loading(70, 30, counts={"passes": 20}, readings={series.RAM_MAIN: size * GIB}) for size in (0.5, 16)
+    )
+    longer_s = 100 / gain_from_workers(large) - 100 / gain_from_workers(small)
+    assert 0.3 < longer_s / 20 < 0.7  # each start, at about 20 ms for each GB and the first worker
+
+
+@pytest.mark.parametrize("measured", [{"start": Wait(3.0)}, {"hand_over": Mean(0.02, 1)}])
+def test_what_one_loaders_workers_cost_is_expected_of_anothers(measured):
+    def beside(**counts):
+        made = loading(70, 30, counts={"passes": 20})
+        other = LoaderTally(batches=20, worker_starts=3, passes=3, **counts)
+        loaders = made.loaders | {"val_loader": Loader("val_loader", "Statements", 1, batch_tensors=2)}
+        return replace(
+            made, loaders=loaders, total=replace(made.total, loaders=made.total.loaders | {"val_loader": other})
+        )
+
+    cheap = {"start": Wait(0.03), "hand_over": Mean(0.001, 1)}
+    assert gain_from_workers(beside(**cheap)) > 1.3 * gain_from_workers(beside(**cheap | measured))
+
+
+def test_only_a_model_on_the_cpu_may_gain_from_warmer_caches():
+    on_gpu = loading(70, 30, line=0.82)
+    on_cpu = replace(on_gpu, models=(Model("model", {"cpu": 1000}),))
+    gpu, cpu = (
+        finding(judged(made, on=machine(gpus)), "slow-line")["speedup"] for made, gpus in ((on_gpu, 1), (on_cpu, 0))
+    )
+    assert (cpu["low"], cpu["expected"]) == (gpu["low"], gpu["expected"])
+    assert cpu["high"] > 1.1 * gpu["high"]
 
 
 def test_headroom_fits_gpu_memory():
