@@ -14,7 +14,7 @@ import nbmonitor
 from nbmonitor.diagnosis.analysis import DATA_LIMIT, HOST_LIMIT
 from tests.gpu import judging
 from tests.gpu.workloads import WORKLOADS
-from tests.scenarios import scenarios
+from tests.scenarios import held_out_models, scenarios  # noqa: F401 - the first adds to HELD_OUT
 from tests.scenarios.held_out import HELD_OUT
 from tests.support import card
 from tests.support.card.truth import Truth
