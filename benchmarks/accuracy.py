@@ -134,8 +134,8 @@ def main():
     results = pickle.loads(given.keep.read_bytes()) if given.keep and given.keep.exists() else {}
     for name in given.names or (() if results else HELD_OUT if given.held_out else scenarios()):
         results[name] = measure(name, given.repeats, given.simulated)
-    if given.keep:
-        given.keep.write_bytes(pickle.dumps(results))
+        if given.keep:
+            given.keep.write_bytes(pickle.dumps(results))
     report(results)
 
 

@@ -19,6 +19,7 @@ KERNEL_S, COPY_BYTES_PER_S = 4e-6, 8e9
 # Their result's shape or value depends on the data, so the host has to wait for it.
 WAITS = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten._unique2, aten.unique_dim, aten.equal}
 NO_KERNEL = {aten.empty_like, aten.new_empty, aten.new_empty_strided, aten._unsafe_view, aten.record_stream}
+NO_KERNEL |= {aten.transpose_, aten.squeeze_, aten.unsqueeze_, aten.t_}  # which change only a shape, in place
 NEED_ONE_DEVICE = {aten.addmm, aten.mm, aten.convolution, aten.embedding, aten.nll_loss_forward, aten.mse_loss}
 FRACTION = r"-?\d+(\.\d+(e-?\d+)?|e-?\d+)"  # such as a learning rate, which changes no shape
 _plans = {}
