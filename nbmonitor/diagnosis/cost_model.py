@@ -350,7 +350,11 @@ class SlowLoader(LoaderWait):
         more = range(now.workers + 1, most_workers(self.analysis, self.loader, now) + 1)
         savings = {now.workers: 0.0} | {count: self._saved_s(replace(now, workers=count)) for count in more}
         least_s = whole_s - max(savings.values())
-        count = next(count for count, saved_s in savings.items() if whole_s - saved_s <= NEARLY_BEST * abs(least_s))
+        enough = [count for count, saved_s in savings.items() if whole_s - saved_s <= NEARLY_BEST * abs(least_s)]
+        # A lone worker that is busy in Python is slow to hand its batches over, and was timed to gain nothing.
+        # But a second one would repeat a stream that is not split.
+        needs_second = not now.workers and enough[:2] == [1, 2] and not self.loader.iterable
+        count = 2 if needs_second and now.load_cpu_s > now.step_s / 2 else enough[0]
         return count, self._gain_of(savings[count], doubt=0.35)
 
     def more_models(self, most: int, slowdown: float) -> tuple[int, float, Speedup]:

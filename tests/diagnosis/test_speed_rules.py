@@ -114,6 +114,12 @@ def test_workers_fit_the_cores_and_the_memory():
     assert advised(loading(2400, 30, batch_bytes=GIB // 4, readings={series.RAM: 25 * GIB}), cores=64) == 4
 
 
+def test_a_lone_worker_is_advised_only_where_it_would_mostly_rest_or_reads_a_stream():
+    assert advised(loading(25, 30), cores=2) == 2
+    assert advised(loading(10, 30), cores=2) == 1
+    assert advised(loading(25, 30, iterable=True), cores=2) == 1
+
+
 def gain_from_workers(made):
     return finding(judged(made), "more-workers")["speedup"]["expected"]
 
@@ -160,9 +166,9 @@ def test_headroom_charges_a_step_that_queues_for_a_core_with_one_core_only():
     assert finding(judged(crowded), "headroom")["title"].startswith("2 more models")
 
 
-def test_a_cause_replaces_the_line_that_it_explains_and_outranks_workers():
+def test_a_cause_replaces_the_line_that_it_explains_and_the_workers_that_it_needs_no_more():
     indexing = replace(loading(9, 2, batch_size=512, line=0.9), sites={"lookup": replace(LOOKUP, call=None)})
-    assert codes(judged(indexing)["findings"]) == ["row-by-row", "more-workers", "slow-loader"]
+    assert codes(judged(indexing)["findings"]) == ["row-by-row", "slow-loader"]
 
 
 def test_cheap_rows_are_not_blamed_for_workers_that_restart():
