@@ -79,7 +79,7 @@ def every_step(work, model, fixed, settings):
         if next(steps) % (50 if fixed else 1) == 0:
             work(*state)
 
-    return fit(DataLoader(Digits(5000), 32, **settings), model, after_step=after_step)
+    return fit(DataLoader(Digits(5000), **{"batch_size": 32} | settings), model, after_step=after_step)
 
 
 @workload
@@ -189,19 +189,20 @@ def small_folds_with_a_worker(fixed, **settings):
 
 
 @workload
-def scaler_fitted_for_each_batch(fixed, **settings):
+def scaler_fitted_for_each_batch(fixed, batch_size=32):
     (images, labels), history = digits(5000), digits(12_000)[0]
     scaled = StandardScaler().fit(history).transform(images)
 
     def batch(start):
-        x = scaled[start : start + 32] if fixed else StandardScaler().fit(history).transform(images[start : start + 32])
-        return torch.from_numpy(x), torch.from_numpy(labels[start : start + 32])
+        rows = slice(start, start + batch_size)
+        x = scaled[rows] if fixed else StandardScaler().fit(history).transform(images[rows])
+        return torch.from_numpy(x), torch.from_numpy(labels[rows])
 
     model = recurrent()
     optimizer = torch.optim.Adam(model.to(device()).parameters())
 
     def training():
-        for start in range(0, 5000, 32):
+        for start in range(0, 5000, batch_size):
             x, y = batch(start)
             loss = nn.functional.cross_entropy(model(x.to(device())), y.to(device()))
             optimizer.zero_grad()
