@@ -156,6 +156,12 @@ def test_only_a_model_on_the_cpu_may_gain_from_warmer_caches():
     assert cpu["high"] > 1.1 * gpu["high"]
 
 
+def test_larger_batches_may_also_save_most_of_what_the_loop_does_at_each_step():
+    gain = finding(judged(looping(10, 3.0, forward=6, save=4)), "small-steps")["speedup"]
+    assert gain["expected"] == pytest.approx(1 / (1 - 0.75 * 0.5))
+    assert gain["high"] > 1 / (1 - 0.75 * 0.9)
+
+
 def test_headroom_fits_gpu_memory():
     memory = {series.of_gpu(0, series.GPU_MEMORY): 4 * GIB}
     assert finding(judged(loading(1000, 20, 4, readings=memory)), "headroom")["title"].startswith("2 more models")

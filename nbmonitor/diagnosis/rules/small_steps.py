@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nbmonitor.diagnosis import cost_model, library_advice, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
@@ -28,6 +29,9 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         settings = {"batch_size": GROWTH * loader.batch_size}
         larger = library_advice.loader_call(loader, settings)
     fewer = library_advice.FEWER_LAUNCHES.get(analysis.run.framework, '`torch.compile(model, mode="reduce-overhead")`')
+    # The loop's other lines run less often too, but each may then have more to do.
+    other_s = sum(line.seconds for line in analysis.host_lines if not line.site.feeds_model)
+    gain, most = (cost_model.gain_in_loop(analysis, s * (1 - 1 / GROWTH), 0.4) for s in (seconds, seconds + other_s))
     yield Finding(
         "warning",
         f"The steps are too small to fill the {analysis.device}",
@@ -37,5 +41,5 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         # Texts differ in length, and each new length would be compiled anew.
         + f" Otherwise try {fewer}." * (not (analysis.run.compiled or analysis.run.work.through)),
         settings=settings,
-        speedup=cost_model.gain_in_loop(analysis, seconds * (1 - 1 / GROWTH), doubt=0.4),
+        speedup=replace(gain, high=most.high),
     )
