@@ -135,25 +135,20 @@ class ThreadSampler:
             sample = interpret(stack_of_thread(ident))
             self._owner.take(sample if on_time or gil_was_taken else sample.without_line(), weight_s)
             return
-        if on_time:
-            stack, is_blocked = times.stack_and_whether_blocked()
-            times.update()
-            if is_blocked:
-                self._take_blocked(interpret(stack), times.blocked_s(weight_s, slot_s))
-            return
+        stack, is_blocked = times.stack_and_whether_blocked()
         lately_blocked_s = times.update()
-        if not gil_was_taken:
-            if (missed_s := times.missed_s(weight_s, slot_s)) > 0:
-                self._take_blocked(interpret(stack_of_thread(ident)).without_line(), missed_s)
+        if on_time and not is_blocked:
             return
-        # Asking the kernel trades the GIL once more. A thread that ran while we waited had the GIL itself.
-        may_be_blocked = lately_blocked_s >= late_s / 2
-        stack, is_blocked = times.stack_and_whether_blocked() if may_be_blocked else (stack_of_thread(ident), False)
         sample = interpret(stack)
-        if is_blocked:  # another thread had the GIL, unless this one has only just blocked
-            self._take_blocked(sample, times.blocked_s(min(weight_s, lately_blocked_s), slot_s))
-        else:
+        if is_blocked and (on_time or gil_was_taken):
+            # If we were late, another thread had the GIL, unless this one has only just blocked.
+            self._take_blocked(
+                sample, times.blocked_s(weight_s if on_time else min(weight_s, lately_blocked_s), slot_s)
+            )
+        elif gil_was_taken:
             self._take_blocked(sample, times.blocked_with_gil_s(sample.position[:2], weight_s, slot_s))
+        else:
+            self._take_blocked(sample.without_line(), times.missed_s(weight_s, slot_s))
 
     def _pass_over(self, weight_s: float, slot_s: float) -> None:
         """No stack is wanted just now, as between a worker's batches. No later sample may be billed for this time."""
