@@ -100,9 +100,9 @@ class RunRecorder:
     _accounts: dict[str, _Account] = field(default_factory=dict)
     _timed_s: dict[str, float] = field(default_factory=dict)
     _loop_s: dict[str, float] = field(default_factory=dict)
+    _loop_squares: float = 0.0
     # Samples since the run last moved on. They count only if it goes on, and not after a gap or a warm-up.
     _pending_s: dict[str, float] = field(default_factory=dict)
-    _loop_squares: float = 0.0
     _pending_squares: float = 0.0
     _pending_since: tuple[float, float] = (-math.inf, 0.0)
     _facts: dict[str, Any] = field(default_factory=dict)
