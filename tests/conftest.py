@@ -24,6 +24,7 @@ if importlib.util.find_spec("hypothesis"):  # tests/gpu runs without it
     settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
     settings.load_profile("seeded")
 torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
 
 
 def where_it_stands(thread):

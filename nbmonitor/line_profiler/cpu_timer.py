@@ -26,6 +26,9 @@ class _SignalEvent(ctypes.Structure):
     )
 
 
+_IntervalAndDelay = ctypes.c_long * 4  # each in seconds and nanoseconds
+
+
 @functools.cache
 def c_library() -> ctypes.CDLL:
     """PyDLL keeps the GIL through these short calls, so a sample never hands it to another thread."""
@@ -50,7 +53,7 @@ class CpuTimer:
 
     def set(self, after_s: float) -> None:
         """Always relative: a time that had passed would send the signal at once, wherever the thread stood."""
-        times = (ctypes.c_long * 4)(0, 0, *divmod(max(1, int(after_s * 1e9)), 10**9))
+        times = _IntervalAndDelay(0, 0, *divmod(max(1, int(after_s * 1e9)), 10**9))
         if self._is_open:
             c_library().timer_settime(self._timer, 0, times, None)
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, chain, compress, repeat, starmap, takewhile
-from operator import attrgetter, methodcaller
+from functools import partial
+from itertools import accumulate, chain, compress, repeat, starmap, takewhile, tee
+from operator import attrgetter, is_not, itemgetter, methodcaller
 from types import CodeType, FrameType
 from typing import Any
 
@@ -20,9 +21,13 @@ Stack = list[tuple[CodeType, int, int | None, dict[str, Any]]]
 _FIELDS = attrgetter("f_code", "f_lasti", "f_lineno", "f_globals")
 _ONCE = [()]
 
+# Set while the extension is loaded. A copy ends below this code: the kernel's own twenty frames would treble its cost.
+runs_cells: CodeType | None = None
+
 
 def _outwards(innermost: Iterable[Any]) -> Iterator[Any]:
-    return map(_FIELDS, takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr)))
+    entries, again = tee(map(_FIELDS, takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))))
+    return compress(entries, takewhile(bool, map(partial(is_not, runs_cells), map(itemgetter(0), again))))
 
 
 def stack_from(frame: FrameType) -> Stack:

@@ -11,6 +11,9 @@ FASTEST_S, FASTEST_WHILE_HEALTHY_S, SLOWEST_S = 0.004, 0.025, 0.25
 WHILE_SEARCHING, WHILE_HEALTHY = 600, 40
 YOUNG_S = 10.0  # judgement: after this long the answer has settled, and samples become rare sooner
 WORTH_SEARCHING = 0.15  # of recent samples: the share of the time from which a wait for data decides the verdict
+# Judgements: blocked time under this share is not worth a close look, and so many samples tell what the share is.
+HARDLY_BLOCKED, BLOCKED_AMONG = 0.05, 200
+RARER = 8  # judgement: a thread that is hardly ever blocked is looked at this many times more rarely
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread more evenly than those of any other number
 
 
@@ -29,13 +32,25 @@ class Pace:
         self._began_at = time.monotonic() - age_s
         self._samples = 0
         self._of_interest = 0.0  # the share of recent samples
+        self._recent_s = self._blocked_of_interest_s = 0.0
 
-    def saw(self, interest: Interest) -> None:
+    def saw(self, interest: Interest, weight_s: float, was_blocked: bool) -> None:
+        is_high, kept = interest is Interest.HIGH, 1 - 1 / BLOCKED_AMONG
         self._samples = min(25, self._samples + 1)
-        self._of_interest += ((interest is Interest.HIGH) - self._of_interest) / max(4, self._samples)
+        self._of_interest += (is_high - self._of_interest) / max(4, self._samples)
+        self._recent_s = kept * self._recent_s + weight_s
+        self._blocked_of_interest_s = kept * self._blocked_of_interest_s + weight_s * (is_high and was_blocked)
 
     def slot_s(self) -> float:
-        is_searching = self._of_interest >= WORTH_SEARCHING
+        return self._slot_s(is_searching=self._of_interest >= WORTH_SEARCHING)
+
+    def blocked_slot_s(self, blocked_share: float) -> float:
+        """A look for blocked time takes the GIL from running code, so it is frequent only if a slow line blocks."""
+        is_searching = self._blocked_of_interest_s > HARDLY_BLOCKED * self._recent_s
+        rarer = RARER if blocked_share < HARDLY_BLOCKED else 1
+        return min(SLOWEST_S, max(rarer * self.slot_s(), self._slot_s(is_searching)))
+
+    def _slot_s(self, is_searching: bool) -> float:
         samples, least_s = (WHILE_SEARCHING, FASTEST_S) if is_searching else (WHILE_HEALTHY, FASTEST_WHILE_HEALTHY_S)
         age_s = time.monotonic() - self._began_at
         return min(SLOWEST_S, max(least_s, age_s / samples * max(1.0, age_s / YOUNG_S)))

@@ -85,7 +85,7 @@ class LineProfiler:
     def take(self, sample: StackSample, weight_s: float) -> None:
         if pace := self._pace:
             interest = max((each.sampled(sample, weight_s) for each in self._listeners), default=Interest.NONE)
-            pace.saw(interest)
+            pace.saw(interest, weight_s, sample.was_blocked)
             if interest is Interest.NONE and pace is self._pace:
                 self.halt()
 

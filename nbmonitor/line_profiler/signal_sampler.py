@@ -146,8 +146,10 @@ class SignalSampler:
             if (now := timer.now()) >= (due_at := self._schedule.due_at):
                 cpu_s = self._schedule.advance(now, self._pace.slot_s())
                 if times := self.times:
-                    sample = self._running_line(frame, due_at)._replace(in_long_call=now - due_at > timer.tick_s)
-                    self._take(sample.on_stack_of(frame), times.running_s(sample.position[:2], cpu_s))
+                    sample = self._running_line(frame, due_at)._replace(
+                        here=frame, in_long_call=now - due_at > timer.tick_s
+                    )
+                    self._take(sample, times.running_s(sample.position[:2], cpu_s))
         finally:
             self._is_handling = False
             self._arm(timer)
@@ -158,7 +160,7 @@ class SignalSampler:
             sample, weight_s = self._handed_over.popleft()
             while self._handed_over and self._handed_over[0][0] == sample:
                 weight_s += self._handed_over.popleft()[1]
-            self._take(sample.on_stack_of(frame), weight_s)
+            self._take(sample._replace(here=frame), weight_s)
 
     def _running_line(self, frame: FrameType, due_at: float) -> StackSample:
         if has_just_begun(frame) and frame.f_back:  # so the tick came before the call

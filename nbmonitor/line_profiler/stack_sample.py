@@ -113,9 +113,7 @@ class StackSample(NamedTuple):
     in_long_call: bool = False  # it went on running for a tick or more, with no Python in between
     here: FrameType | None = None  # where the training thread stands now, if the sample is taken on that thread
     device_was_busy: bool | None = None
-
-    def on_stack_of(self, frame: FrameType) -> StackSample:
-        return self._replace(here=frame)
+    was_blocked: bool = False
 
     def without_line(self) -> StackSample:
         role = self.role if self.role in (Role.LOADER, Role.OURS) else Role.UNSEEN

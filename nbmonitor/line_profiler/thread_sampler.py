@@ -20,7 +20,7 @@ from functools import partial
 from typing import Protocol
 
 from nbmonitor.line_profiler.frames import stack_of_thread
-from nbmonitor.line_profiler.pace import SLOWEST_S, Pace, Schedule
+from nbmonitor.line_profiler.pace import Pace, Schedule
 from nbmonitor.line_profiler.signal_sampler import SignalSampler
 from nbmonitor.line_profiler.stack_sample import NO_SAMPLE, Role, StackSample, interpret
 from nbmonitor.line_profiler.thread_times import ThreadTimes
@@ -32,8 +32,6 @@ if IS_LINUX:
 
 # Judgement: how late a sleep may end of its own accord.
 ON_TIME_S, ON_TIME_ELSEWHERE_S = 0.0002, 0.001
-# Judgement: a thread that is hardly ever blocked is looked at this many times more rarely.
-HARDLY_BLOCKED, RARER = 0.05, 8
 
 
 class Owner(Protocol):
@@ -109,8 +107,8 @@ class ThreadSampler:
             now = time.monotonic()
             if now >= schedule.due_at and self._pace is pace:
                 late_s = 0.0 if left_s > 0 and _sleeps() == sleeps + 1 else now - schedule.due_at
-                rarely = self._signals.times and self._signals.times.blocked_share < HARDLY_BLOCKED
-                slot_s = min(SLOWEST_S, pace.slot_s() * (RARER if rarely else 1))
+                times = self._signals.times
+                slot_s = pace.blocked_slot_s(times.blocked_share) if times else pace.slot_s()
                 self._sample(late_s, schedule.advance(now, slot_s), slot_s)
 
     def _sleep(self, left_s: float) -> None:
@@ -160,4 +158,5 @@ class ThreadSampler:
     def _take_blocked(self, sample: StackSample, weight_s: float) -> None:
         if weight_s > 0:
             needs_main_thread = sample.role not in (Role.LOADER, Role.OURS, Role.UNSEEN)
-            (self._signals.hand_over if needs_main_thread else self._owner.take)(sample, weight_s)
+            take = self._signals.hand_over if needs_main_thread else self._owner.take
+            take(sample._replace(was_blocked=True), weight_s)

@@ -11,11 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from IPython.core.interactiveshell import InteractiveShell
+
 from nbmonitor import packages, saved
 from nbmonitor.diagnosis.notes import abrupt_end
 from nbmonitor.errors import UserError
 from nbmonitor.following import Follower
-from nbmonitor.line_profiler import usercode
+from nbmonitor.line_profiler import frames, usercode
 from nbmonitor.monitoring import Monitor
 from nbmonitor.notebook.cells import find_cell
 from nbmonitor.notebook.config import NbMonitor
@@ -52,6 +54,7 @@ class Session:
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
         usercode.find_cell = partial(find_cell, shell.history_manager)
+        frames.runs_cells = InteractiveShell.run_code.__code__
         self.engine.faults.attempt("looking for earlier recordings", _mention_a_death)
         for sentence in packages.missing():
             print(f"nbmonitor: {sentence}")
@@ -68,7 +71,7 @@ class Session:
         shell.events.unregister("post_run_cell", self._after_cell)
         shell.configurables.remove(self._config)
         self.monitor.stop()
-        usercode.find_cell = None
+        usercode.find_cell = frames.runs_cells = None
         if self.outputs:
             self.outputs.close()
 

@@ -9,7 +9,7 @@ torch.set_num_threads(1)
 if "nbmonitor" in sys.modules:  # keep sampling at its fastest, however long the program takes
     from nbmonitor.line_profiler import pace
 
-    pace.Pace.slot_s = lambda self: pace.FASTEST_S
+    pace.Pace.slot_s = pace.Pace.blocked_slot_s = lambda *_: pace.FASTEST_S
 
 
 class Calls(Dataset):

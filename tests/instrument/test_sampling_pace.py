@@ -1,0 +1,43 @@
+import itertools
+import sys
+import threading
+
+import pytest
+
+from nbmonitor.line_profiler import frames, pace
+from nbmonitor.line_profiler.pace import Interest, Pace
+
+RUNS_SLOW_LINE, BLOCKS_IN_SLOW_LINE = (Interest.HIGH, False), (Interest.HIGH, True)
+RUNS_MODEL, BLOCKS_IN_MODEL = (Interest.LOW, False), (Interest.LOW, True)
+OFTEN, RARELY = pace.FASTEST_S, pace.FASTEST_WHILE_HEALTHY_S
+
+
+@pytest.mark.parametrize(
+    ("step", "running_s", "blocked_s"),
+    [
+        ([RUNS_SLOW_LINE] * 3 + [BLOCKS_IN_MODEL], OFTEN, RARELY),
+        ([RUNS_SLOW_LINE] * 9 + [BLOCKS_IN_SLOW_LINE], OFTEN, OFTEN),
+        ([BLOCKS_IN_SLOW_LINE, RUNS_MODEL], OFTEN, OFTEN),
+        ([RUNS_MODEL, BLOCKS_IN_MODEL], RARELY, RARELY),
+        ([RUNS_SLOW_LINE, RUNS_MODEL], OFTEN, pace.RARER * OFTEN),
+    ],
+)
+def test_each_kind_of_time_is_sampled_often_only_where_a_slow_line_spends_it(step, running_s, blocked_s, monkeypatch):
+    monkeypatch.setattr(pace.time, "monotonic", lambda: 0.0)
+    young = Pace(0.0)
+    for interest, was_blocked in itertools.islice(itertools.cycle(step), 100):
+        young.saw(interest, OFTEN, was_blocked)
+    blocked_share = sum(was_blocked for _, was_blocked in step) / len(step)
+    assert (young.slot_s(), young.blocked_slot_s(blocked_share)) == (running_s, blocked_s)
+
+
+def test_a_copy_of_the_stack_leaves_out_the_kernel(monkeypatch):
+    def kernel():
+        return cell()
+
+    def cell():
+        return frames.stack_from(sys._getframe()), frames.stack_of_thread(threading.get_ident())
+
+    assert all(kernel.__code__ in [code for code, *_ in stack] for stack in kernel())
+    monkeypatch.setattr(frames, "runs_cells", kernel.__code__)
+    assert [stack[-1][0] for stack in kernel()] == [cell.__code__] * 2
