@@ -414,6 +414,11 @@ class RunAnalysis:
         in_model_s = self.launching_s + self.stepping_s * self._sampled_share([LONG_CALL])
         return by_line(idle_part(seconds, self.run.sites, self.own_host_s, in_model_s), self.run.sites)
 
+    @property
+    def unjitted_lines(self) -> list[LineCost]:
+        """Those that make batches count as loading instead."""
+        return [line for line in self.host_lines if line.site.kind == "unjitted" and not line.site.feeds_model]
+
     def is_around_model(self, line: LineCost) -> bool:
         """Whether it is the line from which a library, such as a pipeline, does its own work and calls the model."""
         work = self.run.work

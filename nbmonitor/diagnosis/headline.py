@@ -111,7 +111,7 @@ def _about_the_steps(analysis: RunAnalysis) -> str:
         cause = "held up by other code in the loop"
         if (analysis.exchange_s or 0.0) > other_code_s:
             cause = "exchanging gradients with the other ranks"
-        elif analysis.waits_for_launches:
+        elif analysis.waits_for_launches or sum(line.seconds for line in analysis.unjitted_lines) > other_code_s / 2:
             cause = "mostly waiting for the CPU to hand it work"
         more = f", and {words.percent(analysis.data_share)} more for data" * (analysis.data_share >= DATA_LIMIT)
         return f"{idle} {words.percent(analysis.host_share)} of the time, {cause}{more}"

@@ -28,8 +28,10 @@ class FeedingLines:
     def read_source(self, model_calls: set[Place]) -> None:
         for key, callers in list(self._callers.items()):
             line = self.run.source_lines[key]
-            if line.kind == "host" and self._samples[key] >= WORTH_READING:
+            if line.kind in ("host", "unjitted") and self._samples[key] >= WORTH_READING:
                 is_feeding = any(feeds(place, model_calls) for place in callers if place not in model_calls)
+                if line.kind == "unjitted":  # an update makes the model's input too, but from its results
+                    is_feeding = is_feeding and not any(feeds(call, set(callers)) for call in model_calls)
                 if is_feeding != line.feeds_model:
                     self.run.line_found(key, replace(line, feeds_model=is_feeding))
 

@@ -77,7 +77,7 @@ class Location:
 
 # In a loader: choosing items, fetching one, or collating. In the loop: plain code, the model's own, a line that may
 # wait for the GPU, a copy to the GPU, tensor work beside the GPU, or autograd's anomaly detection.
-LineKind = Literal["sampler", "item", "collate", "host", "model", "sync", "copy", "cpu-tensors", "anomaly"]
+LineKind = Literal["sampler", "item", "collate", "host", "model", "sync", "copy", "cpu-tensors", "anomaly", "unjitted"]
 
 
 @dataclass(frozen=True)

@@ -283,11 +283,11 @@ class RunRecorder:
             return math.inf
         return (self.last_at - self.started_at - sum(self._left_out)) / steps
 
-    def warmup_began(self, compiles_model: bool = False) -> None:
+    def warmup_began(self, compiles_model: bool = False, since: float | None = None) -> None:
         if compiles_model:
             self._facts["compiled"] = True
         if self.started_at is not None:
-            self.work_began(self.clock())
+            self.work_began(self.clock() if since is None else max(since, self.last_at))
             self.warming_up_since = self.last_at
 
     def started_with_warmup(self, seconds: float) -> None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import nbmonitor
-from tests.contract.libraries.jax import BATCH, X, Y, batch_at, new_state, step
+from tests.contract.libraries.jax import BATCH, X, Y, batch_at, gradients_of, loss_and_gradients, new_state, step
 
 
 def _warm_state(step_s):
@@ -72,6 +72,58 @@ def compiled_ahead_of_time():
         for number in range(40):
             x, y = batch_at(number, 0.02)
             state, _ = compiled(state, x, y)
+    return _summary(monitor)
+
+
+def _turn_with_no_jit(state, x, y):
+    return state.apply_gradients(grads=loss_and_gradients(state, x, y)[1])
+
+
+def _turn_with_the_update_outside(state, x, y):
+    gradients = gradients_of(state, x, y)[1]
+    return state.apply_gradients(grads=gradients)
+
+
+def _turn_with_a_metric_outside(state, x, y):
+    state, _ = step(state, x, y)
+    scores = state.apply_fn(state.params, x)
+    scores.block_until_ready()
+    return state
+
+
+def _turn_with_noise_in_its_batch(state, x, y):
+    for number in range(12):
+        x = jnp.clip(x + jax.random.normal(jax.random.key(number), x.shape), 0, 1)
+    return step(state, x, y)[0]
+
+
+def partly_jitted(name):
+    turn, turns = globals()[f"_turn_with_{name}"], 0
+    state = turn(turn(_warm_state(0.0001), *batch_at(0, 0)), *batch_at(0, 0))
+    with nbmonitor.monitor(record=False) as monitor:
+        ends_at = time.monotonic() + 2
+        while time.monotonic() < ends_at:
+            state, turns = turn(state, *batch_at(0, 0)), turns + 1
+    return _summary(monitor), turns
+
+
+def large_operations_with_no_jit():
+    weights, gradient_of = jnp.ones((1000, 1000)), jax.grad(lambda weights: jnp.tanh(weights @ weights).mean())
+    (weights - gradient_of(weights)).block_until_ready()
+    with nbmonitor.monitor(record=False) as monitor:
+        ends_at = time.monotonic() + 3
+        while time.monotonic() < ends_at:
+            weights = weights - gradient_of(weights)
+            weights.block_until_ready()
+    return _summary(monitor)
+
+
+def inference_after_a_trial_gradient():
+    state, predict = _warm_state(0.001), jax.jit(lambda state, x: state.apply_fn(state.params, x))
+    with nbmonitor.monitor(record=False) as monitor:
+        loss_and_gradients(state, *batch_at(0, 0))
+        for _ in range(30):
+            predict(state, X[:BATCH])
     return _summary(monitor)
 
 

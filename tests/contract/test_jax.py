@@ -37,6 +37,40 @@ def test_the_run_lasts_until_the_queue_is_worked_off(case):
     assert run.duration_s > 0.8 * whole_s
 
 
+@pytest.mark.alone
+@pytest.mark.parametrize(
+    ("turn", "line"),
+    [
+        ("no_jit", "jax.value_and_grad(loss)"),
+        ("the_update_outside", "state.apply_gradients"),
+        ("a_metric_outside", "scores = state.apply_fn"),
+    ],
+)
+def test_work_outside_jit_is_named_by_the_call_that_lacks_it(case, turn, line):
+    run, turns = case("partly_jitted", turn)
+    assert (run.verdict, run.steps, run.findings[0].code) == ("host-bound", turns, "not-jitted")
+    assert line in run.findings[0].evidence
+    assert run.time_s.warmup < run.duration_s / 20
+
+
+@pytest.mark.alone
+def test_single_operations_that_make_the_batch_are_loading(case):
+    run, _ = case("partly_jitted", "noise_in_its_batch")
+    assert (run.verdict, run.findings[0].code) == ("waiting-for-data", "slow-line")
+    assert "not-jitted" not in [finding.code for finding in run.findings]
+
+
+@pytest.mark.alone
+def test_single_operations_that_keep_the_device_busy_are_healthy(case):
+    run = case("large_operations_with_no_jit")
+    assert run.verdict == "compute-bound"
+    assert {finding.severity for finding in run.findings} <= {"info"}
+
+
+def test_one_gradient_outside_jit_is_no_training(case):
+    assert case("inference_after_a_trial_gradient").steps == 30
+
+
 def test_the_state_is_not_taken_apart_at_each_step(case):
     steps, bare, watched = case("flattenings")
     assert steps == 50

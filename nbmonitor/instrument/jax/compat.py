@@ -15,6 +15,7 @@ from nbmonitor.line_profiler.names import variables
 # The parts, as a note names them.
 CALLS = "following jax.jit"
 COMPILING = "timing JAX's compiler"
+GRADIENTS = "counting JAX's gradients outside jax.jit"
 KERAS = "timing the batches of Keras on JAX"
 
 
@@ -26,12 +27,14 @@ AFTER_FAST_CALL = PrivateName(CALLS, "jax._src.api:_post_hook_state", _has_hook_
 NOT_SET = PrivateName(CALLS, "jax._src.api:config_ext.unset", _has_hook_setting)
 AFTER_SLOW_CALL = PrivateName(CALLS, "jax._src.pjit:_get_fastpath_data")
 ARRAY = PrivateName(CALLS, "jax._src.array:ArrayImpl")
+CHECKS_LOSS = PrivateName(GRADIENTS, "jax._src.api:_check_scalar")  # once in each call of `jax.grad`
 # The lists themselves, since a listener can be removed through a public function only from JAX 0.8.2 on.
 ON_BEGINNING = PrivateName(COMPILING, "jax._src.monitoring:_scalar_listeners")
 ON_ENDING = PrivateName(COMPILING, "jax._src.monitoring:_event_duration_secs_listeners")
 KERAS_BATCHES = PrivateName(KERAS, "keras.src.backend.jax.trainer:JAXEpochIterator._get_iterator")
 
 COMPILER_EVENTS = "/jax/core/compile/"
+FIRST_COMPILER_EVENT = "/jax/core/compile/jaxpr_trace_duration"
 LAST_COMPILER_EVENT = "/jax/core/compile/backend_compile_duration"
 DATALOADER_ADAPTER, TF_DATA_ADAPTER = "TorchDataLoaderAdapter", "TFDatasetAdapter"
 

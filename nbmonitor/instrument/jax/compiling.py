@@ -21,6 +21,8 @@ from nbmonitor.recording.run_recorder import RunRecorder
 OTHER_SHAPES = "it was called with arrays of another shape or type"
 OTHER_VALUE = "it was called with a new value of a static argument"
 NEW_FUNCTION = "`jax.jit` was given a new function object, which it cannot find in its cache"
+# Judgement: a shorter trace is no warm-up. Outside `jax.jit`, flax traces each layer at each call, to check its shapes.
+SHORT_TRACE_S = 0.02
 
 
 @dataclass
@@ -61,14 +63,19 @@ class Compilations:
         work = self._under_way.setdefault(thread, Compilation())
         work.depth = max(0, work.depth + (1 if begins else -1))
         holds_up_steps = run.step_thread in (0, thread)
+        is_tracing = event == compat.FIRST_COMPILER_EVENT
         if begins and work.depth == 1:
             work.stage_began_at = now
-            if holds_up_steps:
+            if holds_up_steps and not is_tracing:
                 run.warmup_began()
         elif not work.depth:
-            work.seconds += now - (work.stage_began_at or now)
-            work.is_complete = event == compat.LAST_COMPILER_EVENT
+            began_at, work.is_complete = work.stage_began_at or now, event == compat.LAST_COMPILER_EVENT
+            if is_tracing and now - began_at < SHORT_TRACE_S:
+                return
+            work.seconds += now - began_at
             if holds_up_steps:
+                if is_tracing:
+                    run.warmup_began(since=began_at)
                 run.warmup_ended(now)
 
     def served(self, run: RunRecorder, function: Any | None, inputs: list[Any]) -> None:

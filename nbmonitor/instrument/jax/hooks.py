@@ -24,6 +24,7 @@ class Jax(LibraryHooks):
         self.loop = LoopLines(self._steps)
         add = context.installer.add
         add(compat.CALLS, "jax", self._follow_calls)
+        add(compat.GRADIENTS, "jax", self._steps.count_gradients)
         add(compat.COMPILING, "jax", self._compilations.listen)
         add(compat.KERAS, compat.KERAS_BATCHES.module, partial(keras_batches.time_batches, context))
 

@@ -24,7 +24,8 @@ class LoopLines:
 
     def key(self, run: RunRecorder, sample: StackSample, weight_s: float) -> str:
         is_at_call = (id(sample.code), sample.instruction) in self._steps.calling_instructions
-        is_calling = is_at_call or sample.role in (*PHASES, Role.JAX)
+        unjitted = self._steps.launches.unjitted(sample)
+        is_calling = is_at_call or sample.role in PHASES or (sample.role is Role.JAX and not unjitted)
         # A call that has taken over the last results, and still has not returned, is most likely waiting for room.
         if sample.device_was_busy or (is_calling and sample.device_was_busy is None):
             return HIDDEN
@@ -34,5 +35,6 @@ class LoopLines:
             return UNSEEN
         if self._feeding is None or self._feeding.run is not run:
             self._feeding = FeedingLines(run)
-        self._feeding.saw(key := source_lines.key_of(run, sample.position, "host"), sample)
+        key = source_lines.key_of(run, unjitted or sample.position, "unjitted" if unjitted else "host")
+        self._feeding.saw(key, sample)
         return key

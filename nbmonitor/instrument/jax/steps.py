@@ -1,6 +1,7 @@
 """Finds the jitted function that stands for the model, and counts its calls as steps.
 
 JAX has no models or optimizers to hook. But a training step is given back what it returned, such as the weights.
+Where no jitted function is, each gradient counts as a step.
 """
 
 from __future__ import annotations
@@ -20,8 +21,9 @@ from nbmonitor.instrument.context import HookContext
 from nbmonitor.instrument.feeding import Place
 from nbmonitor.instrument.jax import calls, compat
 from nbmonitor.instrument.jax.backlog import Backlog, ends_of
-from nbmonitor.instrument.jax.compat import CALLS
+from nbmonitor.instrument.jax.compat import CALLS, GRADIENTS
 from nbmonitor.instrument.jax.compiling import Compilations, code_of
+from nbmonitor.instrument.jax.launches import Launches
 from nbmonitor.line_profiler.names import user_frames
 from nbmonitor.patches import Function, Patches
 from nbmonitor.recording.records import DEFAULT_GPU_KIND, Model
@@ -59,7 +61,8 @@ class Steps:
         self.begin()
 
     def begin(self) -> None:
-        self.backlog = Backlog()
+        self.backlog, self.launches = Backlog(), Launches()
+        self._gradients = Jitted(given_back=1)  # so it outranks a function that only evaluates
         self.calling_instructions: set[tuple[int, int]] = set()  # the code's id, since hashing code is slow
         self.model_lines: set[Place] = set()
         self._by_object: weakref.WeakKeyDictionary[Any, tuple[Jitted | None]] = weakref.WeakKeyDictionary()
@@ -73,6 +76,24 @@ class Steps:
         compat.AFTER_SLOW_CALL.wrap(patches, self._told)
         patches.on_undo(partial(self._faults.attempt, CALLS, partial(calls.listen, self._called, False)))
         calls.listen(self._called, True)
+
+    def count_gradients(self, patches: Patches) -> None:
+        def wrap(original: Function) -> Function:
+            def check_loss(*args: Any, **kwargs: Any) -> Any:
+                if (run := self._recorder.run) and args and type(args[0]) is self._array:  # so it is not being traced
+                    self._faults.attempt(GRADIENTS, partial(self._differentiated, run, args[0], sys._getframe(1)))
+                return original(*args, **kwargs)
+
+            return check_loss
+
+        compat.CHECKS_LOSS.wrap(patches, wrap)
+
+    def _differentiated(self, run: RunRecorder, loss: Any, caller: FrameType) -> None:
+        if not self._gradients.calls and self._gradients.uncounted < STUDIED_CALLS - 1:  # it may only be a trial
+            self._gradients.uncounted += 1
+        elif self._is_of_loop(run):
+            self.launches.is_wanted = False
+            self._queued(run, self._gradients, (), loss, caller)
 
     def _told(self, original: Function) -> Function:
         """A function's first call skips JAX's hook, and so does every call of one that has side effects."""
@@ -121,6 +142,8 @@ class Steps:
         results = results or tree_leaves(output)
         if not results or type(results[0]) is not self._array or type(results[-1]) is not self._array:
             return
+        if self.launches.is_wanted:
+            self.launches.seen(caller, known is None)
         if known:
             known.calls += 1
             known.uncounted += 1

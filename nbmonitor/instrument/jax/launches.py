@@ -1,0 +1,54 @@
+"""Which of the user's lines launch single operations, as against a function that was jitted whole."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from types import FrameType
+
+from nbmonitor.instrument.feeding import Place
+from nbmonitor.line_profiler import usercode
+from nbmonitor.line_profiler.names import user_frames
+from nbmonitor.line_profiler.stack_sample import CodePosition, Role, StackSample
+
+LIBRARIES = ("jax.", "flax.", "optax.")
+# Copies between the host and the device cannot go into a jitted function.
+COPIES = re.compile(r"jax\.((numpy\.)?(as)?array$|ArrayImpl\.|device_|block_until_ready)")
+
+
+class Launches:
+    """Finding a launch's line is costly, so that is done only for the first one after each sample."""
+
+    def __init__(self) -> None:
+        self.is_wanted = False
+        self._of_functions: set[Place] = set()
+        self._of_operations: dict[Place, tuple[str, int, str]] = {}  # with the line from which JAX was first entered
+
+    def seen(self, caller: FrameType, is_operation: bool) -> None:
+        self.is_wanted = False
+        if (own := next(user_frames(caller), None)) is None:
+            return
+        place = (own.f_code.co_filename, own.f_lineno)
+        if is_operation:
+            frames = [frame for frame, _ in traceback.walk_stack(caller)]
+            inside = (each for each in reversed(frames) if str(each.f_globals.get("__name__")).startswith(LIBRARIES))
+            entry = next(user_frames(next(inside, own)), own)
+            self._of_operations[place] = (
+                entry.f_code.co_filename,
+                entry.f_lineno,
+                usercode.function_name(entry.f_code),
+            )
+        else:
+            self._of_functions.add(place)
+
+    def unjitted(self, sample: StackSample) -> CodePosition | None:
+        """If the sample fell on single operations, the call that lacks `jax.jit`. That is outside the layers."""
+        self.is_wanted = True
+        position, function = sample.position, sample.position.call or sample.position.callee
+        computes = (
+            function.startswith(LIBRARIES) and not COPIES.match(function) if function else sample.role is Role.JAX
+        )
+        entry = self._of_operations.get(position[:2])
+        if not (computes and entry) or position[:2] in self._of_functions:
+            return None
+        return position._replace(file=entry[0], line=entry[1], function=entry[2])
