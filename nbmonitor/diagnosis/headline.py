@@ -24,9 +24,13 @@ def headline(analysis: RunAnalysis, findings: list[Finding]) -> str:
         return f"{idle}: no step of a model {'has been seen yet' if analysis.run.live else 'was seen'}"
     gaps = "" if analysis.verdict in ("unknown", "not-on-gpu") else _about_the_gaps(analysis)
     waste = next((each for each in findings if each.code in WASTE and each.severity != "info"), None)
-    if (found := analysis.run.work.recompiled) and waste and analysis.verdict == "unknown":
-        share = min(1.0, found.seconds / analysis.run.total_s)
-        return f"Compiling again and again has taken {words.percent(share)} of the time"
+    work = analysis.run.work
+    if waste and analysis.verdict == "unknown":
+        is_predict = waste.code == "repeated-predict"
+        if found := work.small_predictions if is_predict else work.recompiled:
+            doing = "Calling predict" if is_predict else "Compiling"
+            share = min(1.0, found.seconds / analysis.run.total_s)
+            return f"{doing} again and again has taken {words.percent(share)} of the time"
     sentence = (
         _wasteful(analysis, waste) if waste and analysis.verdict == "compute-bound" else _about_the_steps(analysis)
     )

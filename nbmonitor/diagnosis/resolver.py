@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
+from nbmonitor.recording.records import KERAS_PREDICTS_ON
 
 # A cause hides these findings about the same loader, if `_explains` agrees.
 REPLACES = {
@@ -16,6 +17,7 @@ REPLACES = {
     "more-workers": ("cpu-limit", "headroom"),
     "offloaded-layers": ("small-steps",),
     "one-at-a-time": ("small-steps", "slow-line"),
+    "repeated-predict": ("one-at-a-time", "small-steps", "slow-line", "slow-loader", "row-by-row", "no-prefetch"),
     "row-by-row": ("slow-line", "more-workers", "cpu-limit", "headroom"),
     "serial-map": ("slow-line",),
     "thread-oversubscription": ("cpu-limit", "headroom", "uneven-batches"),
@@ -68,7 +70,11 @@ def _with_each_line_once(findings: list[Finding]) -> list[Finding]:
 
 
 def _explains(cause: Finding, symptom: Finding, analysis: RunAnalysis) -> bool:
-    if symptom.code not in REPLACES.get(cause.code, ()) or symptom.loader != cause.loader:
+    if symptom.code not in REPLACES.get(cause.code, ()):
+        return False
+    if cause.code == "repeated-predict":  # Keras's own work, and the loader that each call makes for itself
+        return symptom.location in (None, cause.location) and symptom.loader in (None, KERAS_PREDICTS_ON)
+    if symptom.loader != cause.loader:
         return False
     if (error := analysis.run.device_error) and cause.title.startswith(f"{error.scope} stopped"):
         return False  # it tells how the run ended, not how it went

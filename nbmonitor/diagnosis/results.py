@@ -21,6 +21,7 @@ WASTE = {
     "needless-checkpointing": "needless checkpointing",
     "frequent-evaluation": "frequent evaluation",
     "recompiling": "recompiling",
+    "repeated-predict": "many small calls of predict",
     "emulated-bf16": "emulated bfloat16",
     "offloaded-layers": "offloaded layers",
 }

@@ -11,7 +11,7 @@ from typing import Any
 from nbmonitor import jax_version
 from nbmonitor.accelerators.protocol import Accelerator
 from nbmonitor.faults import Faults
-from nbmonitor.instrument import pauses, watching
+from nbmonitor.instrument import keras_predict, pauses, watching
 from nbmonitor.instrument.boosting import Boosting
 from nbmonitor.instrument.context import HookContext, LibraryHooks
 from nbmonitor.instrument.idle import IdleTimer
@@ -46,6 +46,9 @@ class Hooks:
         watching.contexts.append(context)
         # Keras imports its backend, whose hooks then wake and must wait for the rest of Keras.
         installer.add("waiting for Keras", "keras")
+        installer.add(
+            keras_predict.PART, keras_predict.PREDICT.module, partial(keras_predict.time_small_calls, context)
+        )
         installer.add(compat.TORCH, "torch", self._wake_pytorch)
         installer.add(TENSORFLOW, "tensorflow", self._wake_tensorflow)
         installer.add(JAX, "jax", self._wake_jax)

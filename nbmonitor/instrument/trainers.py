@@ -6,6 +6,8 @@ import traceback
 from types import FrameType
 from typing import NamedTuple
 
+from nbmonitor.recording.records import KERAS_PREDICTS_ON
+
 
 class Origin(NamedTuple):
     trainer: str | None = None
@@ -23,7 +25,7 @@ ORIGINS: tuple[tuple[str, str | None, Origin], ...] = (
     ("fastai.learner", "_do_epoch_validate", Origin("fastai", "dls.valid")),
     ("fastai.learner", "_do_epoch_train", Origin("fastai", "dls.train")),
     ("keras.src.backend.", "evaluate", Origin("keras", "the validation data")),
-    ("keras.src.backend.", "predict", Origin("keras", "the data to predict")),
+    ("keras.src.backend.", "predict", Origin("keras", KERAS_PREDICTS_ON)),
     ("keras.src.backend.", "fit", Origin("keras", "the training data")),
 )
 

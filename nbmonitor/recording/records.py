@@ -77,6 +77,7 @@ class Location:
 
 # In a loader: choosing items, fetching one, or collating. In the loop: plain code, the model's own, a line that may
 # wait for the GPU, a copy to the GPU, tensor work beside the GPU, or autograd's anomaly detection.
+KERAS_PREDICTS_ON = "the data to predict"  # the name of a loader that the user has given none
 LineKind = Literal["sampler", "item", "collate", "host", "model", "sync", "copy", "cpu-tensors", "anomaly", "unjitted"]
 
 
@@ -172,6 +173,15 @@ class Recompiled:
 
 
 @dataclass(frozen=True)
+class SmallPredictions:
+    """The calls of Keras's `predict` that were given a single batch, apart from each model's first."""
+
+    calls: int = 0
+    seconds: float = 0.0
+    line: SourceLine | None = None
+
+
+@dataclass(frozen=True)
 class Work:
     """What was seen of how the model is called. The counts are in the `Tally`."""
 
@@ -186,6 +196,7 @@ class Work:
     unoptimized_share: float = 0.0  # of the parameters that get gradients
     recomputed_bytes: int = 0  # the inputs of the layers that run again in one backward pass
     recompiled: Recompiled | None = None
+    small_predictions: SmallPredictions | None = None
     evaluation: SourceLine | None = None  # the line that evaluates during training
     evaluations: int = 0  # the separate times at which it was seen
     evaluated_s: float = 0.0  # as sampled, where no loader's own time covers it

@@ -3,6 +3,7 @@
 import importlib
 
 import nbmonitor
+from nbmonitor.instrument import keras_predict
 from tests.support import renaming
 
 
@@ -12,6 +13,12 @@ def without_name(library, path):
     with monitor:
         result = {"tensorflow": _tensorflow, "jax": _jax, "pytorch": lambda: None}[library]()
     return part, renaming.faults_in(monitor), result
+
+
+def without_keras_predict():
+    monitor, _ = renaming.started_without(keras_predict, keras_predict.PREDICT.path)
+    monitor.stop()
+    return renaming.faults_in(monitor)
 
 
 def without_attribute(library, function):

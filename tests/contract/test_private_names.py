@@ -2,6 +2,7 @@
 
 import pytest
 
+from nbmonitor.instrument import keras_predict
 from nbmonitor.instrument.jax import compat as for_jax
 from nbmonitor.instrument.pytorch import compat as for_torch
 from nbmonitor.instrument.tensorflow import compat
@@ -40,6 +41,12 @@ def test_jax_without_a_name_of_an_object(function, needs, with_jax):
     needs("jax")
     notes, total = with_jax("renamed.without_attribute", "jax", function)
     assert ({"renamed" in note for note in notes}, total) == ({True}, 84)
+
+
+def test_keras_without_its_trainers_name(needs, with_jax):
+    needs("jax", "keras")
+    notes = with_jax("renamed.without_keras_predict")
+    assert [note.partition(" switched off")[0] for note in notes] == [keras_predict.PART]
 
 
 @pytest.mark.parametrize("path", BUILT_ON_TORCH)

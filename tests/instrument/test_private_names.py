@@ -88,4 +88,4 @@ def test_only_compat_spells_a_librarys_private_name():
         name for path in files for name in private_names_in(path) if re.fullmatch(r"_(?!nbmonitor)[a-zA-Z]\w*", name)
     }
     # Two classes that are known by their names alone, and what every named tuple has.
-    assert found == {"_DefaultDistributionStrategy", "_DummyThread", "_fields"}
+    assert found == {"_DefaultDistributionStrategy", "_DummyThread", "_fields", "_replace"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
@@ -73,6 +74,14 @@ def slow_call(caller: FrameType, arguments: tuple[Any, ...]) -> tuple[Any, Any, 
     """From a call of `AFTER_SLOW_CALL`: the function, its inputs and its outputs. None if it was only traced."""
     executable, _, inputs, outputs = arguments[:4]
     return None if executable is None else (variables(caller).get("fun"), inputs, outputs)
+
+
+def is_keras_inference(frame: FrameType) -> bool:
+    """Keras gives the weights back to these calls too, unchanged."""
+    callers = (
+        each for each, _ in traceback.walk_stack(frame) if each.f_globals.get("__name__") == KERAS_BATCHES.module
+    )
+    return any(each.f_code.co_name.startswith(("predict", "evaluate", "test_on")) for each in callers)
 
 
 def source_of(epochs: Any) -> tuple[str, bool]:

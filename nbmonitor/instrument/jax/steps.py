@@ -165,6 +165,7 @@ class Steps:
         arrays, results = ([each for each in leaves if type(each) is self._array] for leaves in (inputs, results))
         earlier = {id(each()) for each in known.results}
         given_back = sum(each.size for each in arrays if id(each) in earlier and "float" in each.dtype.name)
+        given_back *= not compat.is_keras_inference(caller)
         known.given_back, known.inputs = max(known.given_back, given_back), len(inputs)
         known.results = tuple(map(weakref.ref, results)) * (known.calls < STUDIED_CALLS)
         earlier |= {id(each()) for each in known.arguments}
