@@ -382,8 +382,11 @@ class RunAnalysis:
         """Other accelerators cannot be asked whether they are idle, so samples there would blame waits for them."""
         run = self.run
         can_tell = (self.device == "CPU" or bool(run.gpu_indices)) and run.framework == "torch" and not run.is_opaque
-        can_tell = can_tell or run.framework == "jax"
-        return can_tell and sum(self.tally.loop.values()) >= MIN_SAMPLED_S and not self.run.no_lines
+        is_enough = sum(self.tally.loop.values()) >= MIN_SAMPLED_S
+        if run.framework == "jax":  # whose host may spend all its time in the loader, where the device is asked too
+            is_in_loader = run.idle_timed and self.share(self._stalled_s(idle_timed=False)) > MOSTLY_WAITING
+            can_tell, is_enough = True, is_enough or is_in_loader
+        return can_tell and is_enough and not run.no_lines
 
     @cached_property
     def _blameable(self) -> dict[str, float]:
@@ -394,7 +397,7 @@ class RunAnalysis:
 
     def _sampled_share(self, keys: Iterable[str]) -> float:
         loop = self.tally.loop
-        return sum(loop.get(key, 0.0) for key in keys) / sum(loop.values()) if self.is_sampled else 0.0
+        return sum(loop.get(key, 0.0) for key in keys) / (sum(loop.values()) or 1.0) if self.is_sampled else 0.0
 
     @cached_property
     def stepping_s(self) -> float:
@@ -407,7 +410,7 @@ class RunAnalysis:
         """The lines that the device stood idle for. Together they never exceed its idle time."""
         if not self.is_sampled or not self.run.model_ran:
             return []
-        scale = self.stepping_s / sum(self.tally.loop.values())
+        scale = self.stepping_s / (sum(self.tally.loop.values()) or 1.0)
         seconds = {key: scale * each for key, each in self._blameable.items()}
         if self.device == "CPU":
             return by_line(seconds, self.run.sites, min(1.0, self.own_host_s / (sum(seconds.values()) or 1.0)))

@@ -15,14 +15,20 @@ class Recompilations:
     def __init__(self, library: str) -> None:
         self._library = library
         self._counts: dict[tuple[str, int], int] = {}
-        self._seconds = 0.0
+        self._seconds: dict[tuple[str, int], float] = {}
 
     def add(self, run: RunRecorder, code: CodeType, seconds: float, reason: str) -> None:
         """The run is told of the function that it happened to most often, with the time for all."""
         place, name = (code.co_filename, code.co_firstlineno), usercode.function_name(code)
         times = self._counts[place] = self._counts.get(place, 1) + 1
-        self._seconds += seconds
+        self._seconds[place] = self._seconds.get(place, 0.0) + seconds
         if times == max(self._counts.values()):
             location = usercode.locate(*place, name)[0] if usercode.is_users(place[0]) else None
-            found = Recompiled(name, location, times, self._seconds, reason[:MAX_REASON_CHARS], self._library)
-            run.work_described(recompiled=found)
+            all_s = sum(self._seconds.values())
+            run.work_described(
+                recompiled=Recompiled(name, location, times, all_s, reason[:MAX_REASON_CHARS], self._library)
+            )
+
+    def forget(self, code: CodeType) -> None:
+        for table in (self._counts, self._seconds):
+            table.pop((code.co_filename, code.co_firstlineno), None)

@@ -9,7 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 import nbmonitor
-from tests.contract.libraries.jax import BATCH, X, Y, batch_at, gradients_of, loss_and_gradients, new_state, step
+from tests.contract.libraries.jax import (
+    BATCH,
+    X,
+    Y,
+    batch_at,
+    gradients_of,
+    keras_model,
+    loss_and_gradients,
+    new_state,
+    step,
+)
 
 
 def _warm_state(step_s):
@@ -124,6 +134,31 @@ def inference_after_a_trial_gradient():
         loss_and_gradients(state, *batch_at(0, 0))
         for _ in range(30):
             predict(state, X[:BATCH])
+    return _summary(monitor)
+
+
+def always_in_the_loader():
+    """Loading and the step take about as long as each other, so the host hardly ever stands at another line."""
+    state = _warm_state(0.05)
+    with nbmonitor.monitor(record=False) as monitor:
+        for x, y in nbmonitor.watch(batch_at(number, 0.09 / BATCH) for number in range(20)):
+            state, _ = step(state, x, y)
+    return _summary(monitor)
+
+
+def keras_folds():
+    with nbmonitor.monitor(record=False) as monitor:
+        for _ in range(5):
+            keras_model(0.001).fit(X[: 2 * BATCH + 1], Y[: 2 * BATCH + 1], BATCH, verbose=0)
+    return _summary(monitor)
+
+
+def keras_validating(steps, batches, epochs):
+    rows, held_out = np.arange(steps * BATCH) % len(X), np.arange(batches * BATCH) % len(X)
+    model, data = keras_model(0.01), {"x": X[rows], "y": Y[rows], "validation_data": (X[held_out], Y[held_out])}
+    model.fit(**data, batch_size=BATCH, verbose=0)
+    with nbmonitor.monitor(record=False) as monitor:
+        model.fit(**data, batch_size=BATCH, verbose=0, epochs=epochs)
     return _summary(monitor)
 
 

@@ -67,6 +67,34 @@ def test_single_operations_that_keep_the_device_busy_are_healthy(case):
     assert {finding.severity for finding in run.findings} <= {"info"}
 
 
+@pytest.mark.alone
+def test_a_host_that_never_leaves_its_loader_still_has_its_compute_measured(case):
+    run = case("always_in_the_loader")
+    assert run.time_s.compute > run.duration_s / 10
+    assert run.time_s.unmeasured < run.duration_s / 20
+
+
+def test_keras_compiling_for_each_fold_and_its_last_batch_is_warm_up(case, needs):
+    needs("keras")
+    assert "recompiling" not in [finding.code for finding in case("keras_folds").findings]
+
+
+@pytest.mark.alone
+def test_keras_validating_often(case, needs):
+    needs("keras")
+    run = case("keras_validating", 2, 100, 8)
+    assert (run.findings[0].code, "`validation_freq`" in run.findings[0].fix) == ("frequent-evaluation", True)
+    assert run.activities_s.evaluating > 0.6 * run.duration_s
+
+
+@pytest.mark.alone
+def test_training_that_is_still_queued_as_keras_validates_is_no_evaluation(case, needs):
+    needs("keras")
+    run = case("keras_validating", 30, 2, 8)
+    assert run.activities_s.evaluating < 0.15 * run.duration_s
+    assert {finding.severity for finding in run.findings} <= {"info"}
+
+
 def test_one_gradient_outside_jit_is_no_training(case):
     assert case("inference_after_a_trial_gradient").steps == 30
 

@@ -27,6 +27,9 @@ class Backlog:
         else:
             self._of_other = (weakref.ref(first), weakref.ref(last))
 
+    def has_finished_step(self) -> bool:
+        return any(map(_is_ready, self._of_step))
+
     def is_busy(self) -> bool | None:
         """From any thread. None if the step's results were all donated to a call that has not returned yet."""
         if os.getpid() != self._process:  # in a forked worker, JAX's locks may be held for good

@@ -92,10 +92,11 @@ class Compilations:
         shapes = [f"{getattr(each, 'shape', '')}{getattr(each, 'dtype', '')}" for each in inputs]
         earlier, self._earlier[code] = self._earlier.get(code), (weakref.ref(function), shapes)
         is_same = earlier is not None and earlier[0]() is function
-        # Keras and its kin rightly compile their own function again for each model.
         if earlier and (is_same or usercode.is_users(code.co_filename)):
             reason = NEW_FUNCTION if not is_same else OTHER_VALUE if shapes == earlier[1] else OTHER_SHAPES
             self._recompilations.add(run, code, work.seconds, reason)
+        else:  # Keras and its kin rightly compile their own function for each model, and for its last batch
+            self._recompilations.forget(code)
 
 
 def code_of(function: Any) -> CodeType | None:

@@ -23,6 +23,8 @@ class LoopLines:
             feeding.read_source(self._steps.model_lines)
 
     def key(self, run: RunRecorder, sample: StackSample, weight_s: float) -> str:
+        if self._steps.is_evaluating and sample.device_was_busy:
+            run.work_described(evaluated_s=run.work.evaluated_s + weight_s)
         is_at_call = (id(sample.code), sample.instruction) in self._steps.calling_instructions
         unjitted = self._steps.launches.unjitted(sample)
         is_calling = is_at_call or sample.role in PHASES or (sample.role is Role.JAX and not unjitted)

@@ -45,6 +45,7 @@ class Jitted:
     given_back: int = 0  # floating-point numbers
     inputs: int = 0  # arrays
     uncounted: int = 0  # calls that were not reported as updates
+    evaluates: bool = False  # for Keras; the name of any other function does not tell
     shows_results: bool = False  # to `ends_of`, which saves listing all of a model's weights at each step
 
     @property
@@ -68,6 +69,7 @@ class Steps:
         self._by_object: weakref.WeakKeyDictionary[Any, tuple[Jitted | None]] = weakref.WeakKeyDictionary()
         self._by_code: dict[object, Jitted] = {}
         self._model: Jitted | None = None
+        self.is_evaluating = False  # and the training that was queued before it is done
         if self._array:
             calls.take_hook()
 
@@ -157,15 +159,20 @@ class Steps:
         if known and is_step:
             updates = known.uncounted if known.given_back else 0
             known.uncounted -= updates
+            self.is_evaluating = False
             run.step(1, updates)
         elif known and get_ident() == run.step_thread:
             run.step()
+            if known.evaluates and run.updates and not self.is_evaluating and self.backlog.has_finished_step():
+                self.is_evaluating = True
+                run.work_described(evaluations=run.work.evaluations + 1)
 
     def _study(self, run: RunRecorder, known: Jitted, inputs: list[Any], results: list[Any], caller: FrameType) -> None:
         arrays, results = ([each for each in leaves if type(each) is self._array] for leaves in (inputs, results))
         earlier = {id(each()) for each in known.results}
         given_back = sum(each.size for each in arrays if id(each) in earlier and "float" in each.dtype.name)
-        given_back *= not compat.is_keras_inference(caller)
+        known.evaluates = compat.is_keras_inference(caller)
+        given_back *= not known.evaluates
         known.given_back, known.inputs = max(known.given_back, given_back), len(inputs)
         known.results = tuple(map(weakref.ref, results)) * (known.calls < STUDIED_CALLS)
         earlier |= {id(each()) for each in known.arguments}
