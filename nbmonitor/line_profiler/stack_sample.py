@@ -80,6 +80,7 @@ ROLES: tuple[tuple[str, tuple[str, ...] | None, Role], ...] = (
     ("/keras/src/backend/jax/trainer.py", ("<lambda>", "iterator_step", "_unroll_steps"), Role.FORWARD),
     ("/keras/src/backend/jax/trainer.py", None, Role.TRAINER),
     ("/jax/_src/pjit.py", ("cache_miss",), Role.JAX),
+    ("/jax/_src/pmap.py", None, Role.JAX),
     ("/jax/_src/stages.py", ("__call__",), Role.JAX),
     ("/jax/_src/api.py", ("value_and_grad_f",), Role.JAX),
     ("/flax/linen/", None, Role.JAX),

@@ -101,6 +101,11 @@ def _turn_with_a_metric_outside(state, x, y):
     return state
 
 
+def _turn_with_rows_picked_outside(state, x, y):
+    x, y, picked = jax.device_put((x, y, np.arange(BATCH)))
+    return step(state, x[picked][picked][picked], y[picked][picked])[0]
+
+
 def _turn_with_noise_in_its_batch(state, x, y):
     for number in range(12):
         x = jnp.clip(x + jax.random.normal(jax.random.key(number), x.shape), 0, 1)
@@ -143,6 +148,17 @@ def always_in_the_loader():
     with nbmonitor.monitor(record=False) as monitor:
         for x, y in nbmonitor.watch(batch_at(number, 0.09 / BATCH) for number in range(20)):
             state, _ = step(state, x, y)
+    return _summary(monitor)
+
+
+def with_pmap():
+    state = jax.tree.map(lambda each: jnp.asarray(each)[None], _warm_state(0.005))
+    train, evaluate = jax.pmap(step.__wrapped__), jax.pmap(lambda *arguments: loss_and_gradients(*arguments)[0])
+    with nbmonitor.monitor(record=False) as monitor:
+        for number in range(40):
+            x, y = batch_at(number, 0.02)
+            state, _ = train(state, x[None], y[None])
+            evaluate(state, x[None], y[None])
     return _summary(monitor)
 
 

@@ -44,6 +44,7 @@ def test_the_run_lasts_until_the_queue_is_worked_off(case):
         ("no_jit", "jax.value_and_grad(loss)"),
         ("the_update_outside", "state.apply_gradients"),
         ("a_metric_outside", "scores = state.apply_fn"),
+        ("rows_picked_outside", "x[picked]"),
     ],
 )
 def test_work_outside_jit_is_named_by_the_call_that_lacks_it(case, turn, line):
@@ -114,6 +115,13 @@ def test_the_size_of_a_batch_leaves_out_the_weights(case, trains, on_device):
 def test_a_step_that_was_compiled_ahead_of_time(case):
     run = case("compiled_ahead_of_time")
     assert (run.verdict, run.steps) == ("waiting-for-data", 40)
+    assert "time.sleep(BATCH * item_s)" in run.findings[0].title
+
+
+def test_a_step_under_pmap(case):
+    run = case("with_pmap")
+    assert run.verdict == "waiting-for-data"
+    assert run.steps in (39, 40)  # before JAX 0.8, no hook is told of the first call
     assert "time.sleep(BATCH * item_s)" in run.findings[0].title
 
 

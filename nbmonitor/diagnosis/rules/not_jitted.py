@@ -9,12 +9,14 @@ from nbmonitor.diagnosis import cost_model, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
 
+REMOVED = 0.95  # a judgement: the jitted call takes some time too
+
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
     lines = analysis.unjitted_lines
     seconds = sum(line.seconds for line in lines)
     if analysis.is_worth_advice(seconds):
-        gain = cost_model.gain_in_loop(analysis, seconds, doubt=0.5)
+        gain = cost_model.gain_in_loop(analysis, REMOVED * seconds, doubt=0.5)
         # Each operation was also compiled by itself, which may take far longer than compiling the step.
         most = cost_model.gain_in_loop(analysis, seconds + analysis.tally.warmup_s, doubt=0.5)
         yield Finding(

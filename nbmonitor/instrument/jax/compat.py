@@ -65,6 +65,11 @@ def function_of(jitted: Any) -> Any:
     return getattr(jitted, "_fun", jitted)
 
 
+def is_pmapped(function: Any) -> bool:
+    """From JAX 0.8 on, `pmap` jits a function of its own around the user's."""
+    return getattr(function, "__module__", None) in ("jax._src.pmap", "jax._src.linear_util")
+
+
 def calls_compiled_ahead(frame: FrameType) -> bool:
     """Whether that is the call of a result of `.lower().compile()`, which has lost its Python function."""
     return frame.f_globals.get("__name__") == "jax._src.stages"

@@ -14,6 +14,7 @@ from nbmonitor.line_profiler.stack_sample import CodePosition, Role, StackSample
 LIBRARIES = ("jax.", "flax.", "optax.")
 # Copies between the host and the device cannot go into a jitted function.
 COPIES = re.compile(r"jax\.((numpy\.)?(as)?array$|ArrayImpl\.|device_|block_until_ready)")
+INDEXING = "jax.ArrayImpl.__getitem__"
 
 
 class Launches:
@@ -44,11 +45,12 @@ class Launches:
     def unjitted(self, sample: StackSample) -> CodePosition | None:
         """If the sample fell on single operations, the call that lacks `jax.jit`. That is outside the layers."""
         self.is_wanted = True
-        position, function = sample.position, sample.position.call or sample.position.callee
-        computes = (
-            function.startswith(LIBRARIES) and not COPIES.match(function) if function else sample.role is Role.JAX
-        )
-        entry = self._of_operations.get(position[:2])
-        if not (computes and entry) or position[:2] in self._of_functions:
+        position, function = sample.position, sample.position.call or sample.position.callee or ""
+        computes = function.startswith(LIBRARIES) and not COPIES.match(function)
+        if position[:2] in self._of_functions:  # so only its arguments count, as in `step(state, images[picked])`
+            computes = sample.role is not Role.JAX and (computes or function == INDEXING)
+        elif not function:
+            computes = sample.role is Role.JAX
+        if not (computes and (entry := self._of_operations.get(position[:2]))):
             return None
         return position._replace(file=entry[0], line=entry[1], function=entry[2])

@@ -135,6 +135,8 @@ class Steps:
         return Jitted() if compat.calls_compiled_ahead(caller) else self._known(compat.function_of(jitted))
 
     def _known(self, function: Any) -> Jitted | None:
+        if compat.is_pmapped(function):  # which all have the same code
+            return self._by_code.setdefault(id(function), Jitted())
         if function is None or f"{getattr(function, '__module__', '')}.".startswith(OPERATIONS):
             return None
         return self._by_code.setdefault(code_of(function) or type(function), Jitted())
