@@ -14,6 +14,7 @@ WORTH_SEARCHING = 0.15  # of recent samples: the share of the time from which a 
 # Judgements: blocked time under this share is not worth a close look, and so many samples tell what the share is.
 HARDLY_BLOCKED, BLOCKED_AMONG = 0.05, 200
 RARER = 8  # judgement: a thread that is hardly ever blocked is looked at this many times more rarely
+RARER_IF_LINES_RUN = 3  # timed against a stopwatch: at twice this, a share could be off by 9 points after 2 s
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread more evenly than those of any other number
 
 
@@ -42,18 +43,17 @@ class Pace:
         self._blocked_of_interest_s = kept * self._blocked_of_interest_s + weight_s * (is_high and was_blocked)
 
     def slot_s(self) -> float:
-        return self._slot_s(is_searching=self._of_interest >= WORTH_SEARCHING)
-
-    def blocked_slot_s(self, blocked_share: float) -> float:
-        """A look for blocked time takes the GIL from running code, so it is frequent only if a slow line blocks."""
-        is_searching = self._blocked_of_interest_s > HARDLY_BLOCKED * self._recent_s
-        rarer = RARER if blocked_share < HARDLY_BLOCKED else 1
-        return min(SLOWEST_S, max(rarer * self.slot_s(), self._slot_s(is_searching)))
-
-    def _slot_s(self, is_searching: bool) -> float:
+        is_searching = self._of_interest >= WORTH_SEARCHING
         samples, least_s = (WHILE_SEARCHING, FASTEST_S) if is_searching else (WHILE_HEALTHY, FASTEST_WHILE_HEALTHY_S)
         age_s = time.monotonic() - self._began_at
         return min(SLOWEST_S, max(least_s, age_s / samples * max(1.0, age_s / YOUNG_S)))
+
+    def blocked_slot_s(self, blocked_share: float) -> float:
+        """A look for blocked time takes the GIL from running code, so it keeps up only where a slow line blocks."""
+        slow_lines_block = self._blocked_of_interest_s > HARDLY_BLOCKED * self._recent_s
+        only_run = self._of_interest >= WORTH_SEARCHING and not slow_lines_block
+        rarer = RARER if blocked_share < HARDLY_BLOCKED else RARER_IF_LINES_RUN if only_run else 1
+        return min(SLOWEST_S, rarer * self.slot_s())
 
 
 class Schedule:

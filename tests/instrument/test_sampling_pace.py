@@ -15,7 +15,7 @@ OFTEN, RARELY = pace.FASTEST_S, pace.FASTEST_WHILE_HEALTHY_S
 @pytest.mark.parametrize(
     ("step", "running_s", "blocked_s"),
     [
-        ([RUNS_SLOW_LINE] * 3 + [BLOCKS_IN_MODEL], OFTEN, RARELY),
+        ([RUNS_SLOW_LINE] * 3 + [BLOCKS_IN_MODEL], OFTEN, pace.RARER_IF_LINES_RUN * OFTEN),
         ([RUNS_SLOW_LINE] * 9 + [BLOCKS_IN_SLOW_LINE], OFTEN, OFTEN),
         ([BLOCKS_IN_SLOW_LINE, RUNS_MODEL], OFTEN, OFTEN),
         ([RUNS_MODEL, BLOCKS_IN_MODEL], RARELY, RARELY),
