@@ -81,6 +81,7 @@ def test_keras_compiling_for_each_fold_and_its_last_batch_is_warm_up(case, needs
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_keras_validating_often(case, needs):
     needs("keras")
     run = case("keras_validating", 2, 100, 8)

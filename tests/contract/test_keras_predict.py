@@ -8,7 +8,6 @@ def predicting(request, needs):
     return lambda how: call("keras_cases.predicting", how)
 
 
-@pytest.mark.alone
 def test_predict_in_a_loop_is_the_one_alarm_and_is_no_training(predicting):
     run, calls = predicting("one")
     (alarm,) = [finding for finding in run.findings if finding.severity != "info"]
