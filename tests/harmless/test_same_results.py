@@ -1,5 +1,6 @@
 """With and without nbmonitor, everything that the user can observe is the same."""
 
+import collections
 import copy
 import io
 import pickle
@@ -125,9 +126,11 @@ def test_the_profiler_sees_the_same_operations():
     def job():
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
             train(DataLoader(Rows(30)), Net(0.005))
-        return {event.key: event.count for event in profile.key_averages()}
+        # Its averages merge two events of one name if their times happen to nest, as they can on a coarse clock.
+        return collections.Counter(event.name() for event in profile.profiler.kineto_results.events())
 
     plain, watched = both_ways(job)
+    assert plain["aten::addmm"] == 60
     assert plain == watched
 
 
