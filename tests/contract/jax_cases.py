@@ -169,6 +169,14 @@ def keras_folds():
     return _summary(monitor)
 
 
+def keras_predicting_for_its_steps():
+    model = keras_model(0.005)
+    with nbmonitor.monitor(record=False) as monitor:
+        for _ in range(15):
+            model.train_on_batch(X[:BATCH], model.predict_on_batch(X).argmax(1)[:BATCH])
+    return _summary(monitor)
+
+
 def keras_validating(steps, batches, epochs):
     rows, held_out = np.arange(steps * BATCH) % len(X), np.arange(batches * BATCH) % len(X)
     model, data = keras_model(0.01), {"x": X[rows], "y": Y[rows], "validation_data": (X[held_out], Y[held_out])}

@@ -97,6 +97,12 @@ def test_training_that_is_still_queued_as_keras_validates_is_no_evaluation(case,
     assert {finding.severity for finding in run.findings} <= {"info"}
 
 
+def test_predictions_that_a_keras_step_needs_are_no_evaluation(case, needs):
+    needs("keras")
+    run = case("keras_predicting_for_its_steps")
+    assert (run.steps, run.activities_s.evaluating) == (15, 0)
+
+
 def test_one_gradient_outside_jit_is_no_training(case):
     assert case("inference_after_a_trial_gradient").steps == 30
 

@@ -81,12 +81,10 @@ def slow_call(caller: FrameType, arguments: tuple[Any, ...]) -> tuple[Any, Any, 
     return None if executable is None else (variables(caller).get("fun"), inputs, outputs)
 
 
-def is_keras_inference(frame: FrameType) -> bool:
-    """Keras gives the weights back to these calls too, unchanged."""
-    callers = (
-        each for each, _ in traceback.walk_stack(frame) if each.f_globals.get("__name__") == KERAS_BATCHES.module
-    )
-    return any(each.f_code.co_name.startswith(("predict", "evaluate", "test_on")) for each in callers)
+def keras_methods(frame: FrameType) -> set[str]:
+    """Those of Keras's trainer that are under way, such as "fit"."""
+    callers = (each for each, _ in traceback.walk_stack(frame))
+    return {each.f_code.co_name for each in callers if each.f_globals.get("__name__") == KERAS_BATCHES.module}
 
 
 def source_of(epochs: Any) -> tuple[str, bool]:

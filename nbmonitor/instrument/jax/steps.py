@@ -32,6 +32,7 @@ from nbmonitor.recording.run_recorder import RunRecorder
 # These libraries jit single operations, which run whenever the user computes outside a jitted function.
 OPERATIONS = ("jax.", "jaxlib.", "optax.", "keras.src.backend.jax.n")
 STUDIED_CALLS = 3  # judgement: the second call shows what is given back, and the third allows for a trial call
+KERAS_INFERENCE = {"evaluate", "predict", "predict_on_batch", "test_on_batch"}  # given the weights back, unchanged
 KINDS = {"gpu": DEFAULT_GPU_KIND}
 
 
@@ -173,8 +174,9 @@ class Steps:
         arrays, results = ([each for each in leaves if type(each) is self._array] for leaves in (inputs, results))
         earlier = {id(each()) for each in known.results}
         given_back = sum(each.size for each in arrays if id(each) in earlier and "float" in each.dtype.name)
-        known.evaluates = compat.is_keras_inference(caller)
-        given_back *= not known.evaluates
+        methods = compat.keras_methods(caller)
+        known.evaluates = "evaluate" in methods  # `predict` may be a policy's or a generator's, which the step needs
+        given_back *= not methods & KERAS_INFERENCE
         known.given_back, known.inputs = max(known.given_back, given_back), len(inputs)
         known.results = tuple(map(weakref.ref, results)) * (known.calls < STUDIED_CALLS)
         earlier |= {id(each()) for each in known.arguments}
