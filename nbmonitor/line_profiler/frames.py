@@ -21,7 +21,7 @@ Stack = list[tuple[CodeType, int, int | None, dict[str, Any]]]
 _FIELDS = attrgetter("f_code", "f_lasti", "f_lineno", "f_globals")
 _ONCE = [()]
 
-# Set while the extension is loaded. A copy ends below this code: the kernel's own twenty frames would treble its cost.
+# Set while the extension is loaded. A copy ends below this code: the kernel's own twenty frames would double its cost.
 runs_cells: CodeType | None = None
 
 

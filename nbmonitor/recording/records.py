@@ -75,9 +75,10 @@ class Location:
         return f"{self.file}, line {self.line}"
 
 
-# In a loader: choosing items, fetching one, or collating. In the loop: plain code, the model's own, a line that may
-# wait for the GPU, a copy to the GPU, tensor work beside the GPU, or autograd's anomaly detection.
 KERAS_PREDICTS_ON = "the data to predict"  # the name of a loader that the user has given none
+
+# In a loader: choosing items, fetching one, or collating. In the loop: plain code, the model's own, a line that may
+# wait for the GPU, a copy to the GPU, tensor work beside the GPU, autograd's anomaly detection, or JAX outside jit.
 LineKind = Literal["sampler", "item", "collate", "host", "model", "sync", "copy", "cpu-tensors", "anomaly", "unjitted"]
 
 
@@ -389,10 +390,13 @@ class Run:
         return self._model_seen or self.is_opaque
 
     @property
+    def trainer(self) -> str | None:
+        return next(filter(None, (loader.trainer for loader in self.loaders.values())), None)
+
+    @property
     def library(self) -> str:
         """The one whose settings the user knows: a trainer's, or else the framework's."""
-        trainers = (loader.trainer for loader in self.loaders.values())
-        return next(filter(None, trainers), self.framework) if self.framework == "torch" else self.framework
+        return (self.trainer or self.framework) if self.framework == "torch" else self.framework
 
     @property
     def framework(self) -> str:

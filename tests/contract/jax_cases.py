@@ -143,7 +143,7 @@ def inference_after_a_trial_gradient():
 
 
 def always_in_the_loader():
-    """Loading and the step take about as long as each other, so the host hardly ever stands at another line."""
+    """Loading takes longer than the step, and no result is read. So the host hardly ever stands at another line."""
     state = _warm_state(0.05)
     with nbmonitor.monitor(record=False) as monitor:
         for x, y in nbmonitor.watch(batch_at(number, 0.09 / BATCH) for number in range(20)):

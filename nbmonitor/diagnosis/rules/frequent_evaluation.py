@@ -41,7 +41,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     over = f" on {words.listing(list(loaders), most=3)}" * bool(loaders)
     is_frequent = times >= OFTEN
     advice = f"Evaluate once where you now evaluate {rarer} times, or use a fixed part of the data."
-    advice += SETTINGS.get(next(filter(None, (each.trainer for each in run.loaders.values())), ""), "")
+    advice += SETTINGS.get(run.trainer or "", "")
     advice = advice if is_frequent else "While you train, a fixed part of the data may do."
     yield Finding(
         "warning" if is_frequent else "info",

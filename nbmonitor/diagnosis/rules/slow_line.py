@@ -88,12 +88,9 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             cost_model.speedup(analysis, line.share * wait.data_s),
             location=line.site.location,
         )
-    lines = [line for line in analysis.host_lines if line.site.kind in ("host", "sync") or line.site.feeds_model]
-    costly = [
-        line
-        for line in [each for each in lines if each.is_named][:MOST_LINES]
-        if analysis.is_worth_advice(line.seconds)
-    ]
+    named = [line for line in analysis.host_lines if line.is_named]
+    lines = [line for line in named if line.site.kind in ("host", "sync") or line.site.feeds_model]
+    costly = [line for line in lines[:MOST_LINES] if analysis.is_worth_advice(line.seconds)]
     for line in costly:
         feeds = line.site.feeds_model
         alike = [each for each in costly if each.site.feeds_model == feeds]
