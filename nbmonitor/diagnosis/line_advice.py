@@ -12,7 +12,7 @@ Table = tuple[tuple[str, str], ...]
 
 FROM_LISTS = (
     r"torch\.(tensor|as_tensor|\w*Tensor)$",
-    "It copies a Python list one number at a time. If you give it a list of arrays, use "
+    "If you give it a Python list, it copies one number at a time. For a list of arrays, use "
     "`torch.from_numpy(np.stack(...))` instead.",
 )
 LOADS_A_MODEL = (r".*\.from_pretrained$", "If it loads the same thing each time, load that once, before the loop.")
@@ -60,6 +60,11 @@ IN_LOOP: Table = (
     (r"gc\.collect", "Collect less often. Tensors are freed without it, unless they refer to each other."),
     (r"torch\.empty_cache", "Empty the cache less often: it makes PyTorch ask the driver for the same memory again."),
     (r"sklearn\.\w*(_score|_error|_loss|_report|_matrix)$", "Keep the outputs, and compute this metric less often."),
+    (
+        r"(torch|numpy|pandas)\.(cat|concat|concatenate|append|[vh]stack)$",
+        "If it adds to the same result at each step, it copies all of that each time. Keep the parts in a list, and "
+        "join them once after the loop.",
+    ),
     (r"(matplotlib|seaborn|plotly)\.", "Draw less often."),
     (r"tqdm\.", "Update the progress bar less often."),
     (r"(logging|wandb|mlflow|tensorboard\w*|ipykernel)\.|torch\.SummaryWriter", "Log or print less often."),

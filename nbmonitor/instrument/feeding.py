@@ -3,38 +3,73 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
+from types import FrameType
 
 from nbmonitor.line_profiler import data_flow
+from nbmonitor.line_profiler.names import user_frames
 from nbmonitor.line_profiler.stack_sample import StackSample
+from nbmonitor.recording.records import SourceLine
 from nbmonitor.recording.run_recorder import RunRecorder
 
 PART = "following the results of lines"
 WORTH_READING = 3  # judgement: the samples that make a line worth reading about
-Place = tuple[str, int]
+Place = tuple[str, int]  # a file and a line
+CallSites = dict[
+    tuple[int, int], Place
+]  # by the id of their code, which is slow to hash, and their instruction's offset
 
 
 class FeedingLines:
     def __init__(self, run: RunRecorder) -> None:
         self.run = run
-        self._callers: dict[str, tuple[Place, ...]] = {}  # by the key of each line
+        self._callers: dict[str, CallSites] = {}  # by the key of each line
         self._samples = Counter[str]()
 
     def saw(self, key: str, sample: StackSample) -> None:
         is_lambda = sample.position.function.endswith("<lambda>")  # its line only defines it
-        self._callers[key] = sample.callers[is_lambda:]
+        self._callers[key] = dict(zip(sample.calls[is_lambda:], sample.callers[is_lambda:], strict=True))
         self._samples[key] += 1
 
-    def read_source(self, model_calls: set[Place]) -> None:
+    def read_source(self, model_calls: CallSites) -> None:
         for key, callers in list(self._callers.items()):
             line = self.run.source_lines[key]
-            if line.kind in ("host", "unjitted") and self._samples[key] >= WORTH_READING:
-                is_feeding = any(feeds(place, model_calls) for place in callers if place not in model_calls)
-                if line.kind == "unjitted":  # an update makes the model's input too, but from its results
-                    is_feeding = is_feeding and not any(feeds(call, set(callers)) for call in model_calls)
-                if is_feeding != line.feeds_model:
-                    self.run.line_found(key, replace(line, feeds_model=is_feeding))
+            if self._samples[key] >= WORTH_READING and (judged := _judged(line, callers, model_calls)) != line:
+                self.run.line_found(key, judged)
 
 
-def feeds(place: Place, model_calls: set[Place]) -> bool:
-    return any(file == place[0] and place[1] in data_flow.lines_feeding(file, line) for file, line in model_calls)
+def _judged(line: SourceLine, callers: CallSites, model_calls: CallSites) -> SourceLine:
+    places, model_places = set(callers.values()), set(model_calls.values())
+    if line.kind == "cpu-tensors" and model_places and any(_goes_through_items(each, model_places) for each in places):
+        line = replace(line, kind="host")  # its time is Python's, which no GPU would shorten
+    if line.kind not in ("host", "unjitted"):
+        return line
+    is_feeding = any(feeds(place, model_places) for place in places - model_places)
+    is_feeding = is_feeding or _makes_an_argument(callers, model_calls)
+    if line.kind == "unjitted":  # an update makes the model's input too, but from its results
+        is_feeding = is_feeding and not any(feeds(call, places) for call in model_places)
+    return replace(line, feeds_model=is_feeding)
+
+
+def _makes_an_argument(callers: CallSites, model_calls: CallSites) -> bool:
+    """As in `step(get_batch())`: what a statement does before it calls the model is done for that call."""
+    return any(
+        code == model_code and offset < model_offset and data_flow.is_one_statement(*place, model_line)
+        for (code, offset), place in callers.items()
+        if (code, offset) not in model_calls
+        for (model_code, model_offset), (_, model_line) in model_calls.items()
+    )
+
+
+def _goes_through_items(place: Place, model_places: set[Place]) -> bool:
+    return data_flow.goes_through_items(*place, {line for file, line in model_places if file == place[0]})
+
+
+def feeds(place: Place, model_places: Iterable[Place]) -> bool:
+    return any(file == place[0] and place[1] in data_flow.lines_feeding(file, line) for file, line in model_places)
+
+
+def calls_around(frame: FrameType) -> CallSites:
+    """The user's, from that frame outwards."""
+    return {(id(each.f_code), each.f_lasti): (each.f_code.co_filename, each.f_lineno) for each in user_frames(frame)}

@@ -6,7 +6,7 @@ import ast
 import functools
 import linecache
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 LOOPS = (ast.For, ast.While)
@@ -24,10 +24,32 @@ class Statement:
     adds_to: frozenset[str]
     inside: tuple[ast.AST, ...]  # the blocks around it, outermost first
     has_comprehension: bool  # or a call of `map`
+    is_head: bool
+
+    @property
+    def begins_loop(self) -> bool:
+        return self.is_head and isinstance(self.inside[-1], LOOPS)
 
 
 def lines_feeding(filename: str, line: int) -> frozenset[int]:
     return _lines_feeding(_source(filename), line)
+
+
+def is_one_statement(filename: str, line: int, other_line: int) -> bool:
+    """Whether both lines are in one statement, which shares them with nothing but the heads of blocks."""
+    on_either = [each for each in _statements_of(_source(filename)) if line in each.lines or other_line in each.lines]
+    is_shared = any(line in each.lines and other_line in each.lines for each in on_either)
+    return is_shared and sum(not each.is_head for each in on_either) <= 1
+
+
+def goes_through_items(filename: str, line: int, model_lines: set[int]) -> bool:
+    """Whether that line is in a comprehension or a loop from which none of those lines calls the model."""
+    for each in _statements_of(_source(filename)):
+        if line in each.lines:
+            loops = [range(at.lineno, (at.end_lineno or 0) + 1) for at in each.inside if isinstance(at, LOOPS)]
+            if any(model_lines.isdisjoint(lines) for lines in loops + [each.lines] * each.has_comprehension):
+                return True
+    return False
 
 
 def is_independent(filename: str, line: int) -> bool | None:
@@ -90,7 +112,22 @@ def _loop_around(source: str, line: int) -> tuple[list[Statement], int]:
     own_blocks = target.inside[target.inside.index(scope) + 1 :] if scope else target.inside
     around = next((block for block in own_blocks if isinstance(block, LOOPS)), scope)
     statements = [each for each in everything if around in each.inside and _scope_of(each) is scope]
-    return (statements, statements.index(target)) if statements else ([], 0)
+    # Of several statements on the line, any may be the one that is meant.
+    parts = [each for each in statements if line in each.lines and (each is target or not each.begins_loop)]
+    if not parts:
+        return [], 0
+    at = statements.index(parts[0])
+    return [*statements[:at], functools.reduce(_joined, parts), *statements[at + len(parts) :]], at
+
+
+def _joined(first: Statement, second: Statement) -> Statement:
+    return replace(
+        first,
+        reads=first.reads | (second.reads - first.replaces),
+        replaces=first.replaces | second.replaces,
+        adds_to=first.adds_to | second.adds_to,
+        has_comprehension=first.has_comprehension or second.has_comprehension,
+    )
 
 
 def _scope_of(statement: Statement) -> ast.AST | None:
@@ -107,15 +144,23 @@ def _statements_of(source: str) -> list[Statement]:
 
 def _flattened(node: ast.AST, inside: tuple[ast.AST, ...]) -> Iterator[Statement]:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.For):
-            yield _statement([child.target, child.iter], (*inside, child))
+        if head := _head_of(child):
+            yield _statement(head, (*inside, child))
         elif isinstance(child, ast.stmt) and not hasattr(child, "body") and not isinstance(child, ast.Match):
             yield _statement([child], inside)
         if not isinstance(child, ast.expr):
             yield from _flattened(child, (*inside, child))
 
 
-def _goes_through_items(node: ast.AST) -> bool:
+def _head_of(node: ast.AST) -> list[ast.stmt | ast.expr]:
+    if isinstance(node, ast.With):
+        return [part for item in node.items for part in (item.context_expr, item.optional_vars) if part]
+    if isinstance(node, ast.For):
+        return [node.target, node.iter]
+    return [node.test] if isinstance(node, ast.While | ast.If) else []
+
+
+def _is_comprehension(node: ast.AST) -> bool:
     return isinstance(node, ast.comprehension) or (isinstance(node, ast.Call) and ast.unparse(node.func) == "map")
 
 
@@ -133,8 +178,7 @@ def _statement(parts: list[ast.stmt | ast.expr], inside: tuple[ast.AST, ...]) ->
             if isinstance(called, ast.Attribute) and called.attr in ADDING_METHODS:
                 adds_to.add(ast.unparse(called.value))
     lines = range(parts[0].lineno, (parts[-1].end_lineno or parts[0].lineno) + 1)
-    has_comprehension = any(_goes_through_items(node) for part in parts for node in ast.walk(part))
+    has_comprehension = any(_is_comprehension(node) for part in parts for node in ast.walk(part))
     reads.discard("self")
-    return Statement(
-        lines, frozenset(reads), frozenset(replaces - adds_to), frozenset(adds_to), inside, has_comprehension
-    )
+    names = (frozenset(reads), frozenset(replaces - adds_to), frozenset(adds_to))
+    return Statement(lines, *names, inside, has_comprehension, is_head=isinstance(parts[0], ast.expr))

@@ -111,6 +111,7 @@ class StackSample(NamedTuple):
     code: CodeType | None = None  # the user's innermost
     instruction: int = 0  # its offset in that code
     callers: tuple[tuple[str, int], ...] = ()  # the file and line of each of the user's frames, innermost first
+    calls: tuple[tuple[int, int], ...] = ()  # for each of those, the id of its code and its instruction's offset
     in_long_call: bool = False  # it went on running for a tick or more, with no Python in between
     here: FrameType | None = None  # where the training thread stands now, if the sample is taken on that thread
     device_was_busy: bool | None = None
@@ -156,6 +157,7 @@ def _sample_of(stack: Stack) -> StackSample:
     under: Stack = []  # library frames inside the user's line, innermost first
     doing, in_item, line, instruction = Role.USER if stack else Role.OURS, False, 0, 0
     callers: list[tuple[str, int]] = []
+    calls: list[tuple[int, int]] = []
     in_sampler, namespace = False, {}
     for entry in stack:
         code = entry[0]
@@ -174,6 +176,7 @@ def _sample_of(stack: Stack) -> StackSample:
         in_sampler = in_sampler or name == DRAWS_INDICES
         if role is Role.USER:
             callers.append((code.co_filename, entry[2] or code.co_firstlineno))
+            calls.append((id(code), entry[1]))
             if user is None:
                 user, instruction, line, namespace = code, entry[1], callers[0][1], entry[3]
             if name == "<module>":
@@ -188,7 +191,7 @@ def _sample_of(stack: Stack) -> StackSample:
         return StackSample(CodePosition("", 0, "", call, in_item, in_sampler), doing)
     callee = None if call or doing in PHASES else called_function(user, instruction, namespace)
     position = CodePosition(user.co_filename, line, usercode.function_name(user), call, in_item, in_sampler, callee)
-    return StackSample(position, doing, user, instruction, tuple(callers))
+    return StackSample(position, doing, user, instruction, tuple(callers), tuple(calls))
 
 
 def _decides(role: Role, function: str, user: CodeType | None) -> bool:

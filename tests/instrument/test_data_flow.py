@@ -43,6 +43,19 @@ for episode in range(9):
         batch = memory.sample()  # feeds
     learn(batch)  # model
 """,
+    "a step on one line": """
+for name in names:  # feeds
+    with open(name) as file:  # feeds
+        x = parse(file)  # feeds
+    loss = report()
+    optimizer.zero_grad(); loss = model(x); loss.backward(); optimizer.step()  # model
+""",
+    "the heads of blocks": """
+while batch := next(batches):  # feeds
+    x = prepare(batch)  # feeds
+    if model(x).argmax() == 1: correct += 1  # model
+    log(correct)
+""",
 }
 
 
@@ -88,6 +101,8 @@ def f1_score():
     [
         ("for text in texts:\n    x = encode(text)\n    y = model(x)\n    kept.append(y)", True),
         ("for n in range(9):\n    x = images[n]\n    x = model(x)", True),
+        ("for x in images:\n    pass\n    y = model(x); kept.append(y)", True),
+        ("for x in images:\n    pass\n    if model(x) > 0: kept.append(x)", True),
         ("pass\npass\nanswers = [model(x) for x in images]", True),
         ("pass\npass\nanswers = list(map(answer, images))", True),
         ("while n < 9:\n    x = images[n]\n    kept.append(model(x))\n    n += 1", True),

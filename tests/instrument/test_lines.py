@@ -168,6 +168,14 @@ def test_tensor_work_left_on_the_cpu(gpu):
     assert "torch.mm(bank, bank)" in run["findings"][0]["evidence"]
 
 
+@pytest.mark.alone
+def test_a_tensor_that_is_built_from_lists_is_named_even_on_a_line_that_copies_it(gpu):
+    rows = [[0.5] * 1000] * 500
+    (found,) = on_gpu(lambda: torch.tensor(rows).to("cuda"))["findings"]
+    assert found["code"] == "slow-line"
+    assert "np.stack" in found["fix"]
+
+
 def says_why_there_are_no_lines(monitor, reason):
     run = only_run(monitor)
     assert (run["verdict"], run["lines"]) == ("waiting-for-data", [])

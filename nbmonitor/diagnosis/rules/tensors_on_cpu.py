@@ -18,7 +18,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             analysis.severity_in_loop,
             f"Tensor work on the CPU takes {analysis.part_of_run(seconds)}",
             f"The GPU stands idle meanwhile, most of all at `{lines[0].text}`",
-            f'Move those tensors with `.to("{analysis.run.gpu_devices[0]}")` before that line, not after it.',
+            f'If they fit there, move those tensors with `.to("{analysis.run.gpu_devices[0]}")` before that line.',
             location=lines[0].site.location,
             speedup=cost_model.gain_in_loop(analysis, seconds, doubt=0.25),
         )

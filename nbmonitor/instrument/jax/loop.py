@@ -20,7 +20,7 @@ class LoopLines:
 
     def collect(self) -> None:
         if feeding := self._feeding:
-            feeding.read_source(self._steps.model_lines)
+            feeding.read_source(self._steps.model_calls)
 
     def key(self, run: RunRecorder, sample: StackSample, weight_s: float) -> str:
         if self._steps.is_evaluating and sample.device_was_busy:

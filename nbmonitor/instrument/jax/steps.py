@@ -18,7 +18,7 @@ import numpy as np
 from jax.tree_util import tree_leaves
 
 from nbmonitor.instrument.context import HookContext
-from nbmonitor.instrument.feeding import Place
+from nbmonitor.instrument.feeding import CallSites, calls_around
 from nbmonitor.instrument.jax import calls, compat
 from nbmonitor.instrument.jax.backlog import Backlog, ends_of
 from nbmonitor.instrument.jax.compat import CALLS, GRADIENTS
@@ -66,7 +66,7 @@ class Steps:
         self.backlog, self.launches = Backlog(), Launches()
         self._gradients = Jitted(given_back=1)  # so it outranks a function that only evaluates
         self.calling_instructions: set[tuple[int, int]] = set()  # the code's id, since hashing code is slow
-        self.model_lines: set[Place] = set()
+        self.model_calls: CallSites = {}
         self._by_object: weakref.WeakKeyDictionary[Any, tuple[Jitted | None]] = weakref.WeakKeyDictionary()
         self._by_code: dict[object, Jitted] = {}
         self._model: Jitted | None = None
@@ -188,7 +188,7 @@ class Steps:
             if known is not self._model and run.updates:  # the function before it has counted the earlier steps
                 known.uncounted = 1
             self._model = known
-            self.model_lines = {(each.f_code.co_filename, each.f_lineno) for each in user_frames(caller)}
+            self.model_calls = calls_around(caller)
             run.models_placed((model := _model_of(arrays, results),), _kind_of(model), can_be_asked=False)
 
 

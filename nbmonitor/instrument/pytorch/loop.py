@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from itertools import islice
 from types import FrameType, ModuleType
 
@@ -27,6 +28,8 @@ INSPECT_AT = (1, 3, 20)
 READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "float", "save", "state_dict", "clone"})
 TENSOR_LIBRARIES = ("torch.", "einops.")
 FILE_FUNCTIONS = ("torch.save", "torch.load")
+# These convert or gather data on the host, so the cure is not to move it to the GPU first.
+GATHERS = re.compile(r"torch\.(tensor|as_tensor|\w*Tensor|cat|concat|[vh]?stack)$")
 COPIES = frozenset({"to", "cuda"})
 SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
 
@@ -70,7 +73,8 @@ class LoopLines:
         if kind is None:
             return "forward" if sample.role is Role.FORWARD else UNSEEN
         may_be_corrected = (on_gpu and sample.role is not Role.FORWARD) or (sample.position.call and kind != "host")
-        if may_be_corrected and _is_outside_torch(sample):
+        is_gathering = kind in ("copy", "cpu-tensors") and GATHERS.match(sample.position.callee or "")
+        if may_be_corrected and (is_gathering or _is_outside_torch(sample)):
             kind = "host"
         elif on_gpu and kind == "host" and sample.position.call:  # a function of torch's, which may wait for the GPU
             kind = "sync"

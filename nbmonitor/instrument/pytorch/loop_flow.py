@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from nbmonitor.instrument.feeding import FeedingLines, Place, feeds
+from nbmonitor.instrument.feeding import CallSites, FeedingLines, Place, feeds
 from nbmonitor.instrument.pytorch.compat import unobserved
 from nbmonitor.instrument.source_lines import line_at
 from nbmonitor.line_profiler import data_flow, usercode
@@ -25,7 +25,7 @@ MANY_GRAPHS, LOOK_SHARE = 20, 0.5
 class LoopFlow:
     def __init__(self, run: RunRecorder) -> None:
         self.run = run
-        self._model_calls: set[Place] = set()
+        self._model_calls: CallSites = {}
         self._feeding = FeedingLines(run)
         self._holders: list[tuple[Place, str, str]] = []  # variables full of graphs, each with its frame's function
         self._look_at = 0.0
@@ -33,7 +33,7 @@ class LoopFlow:
     def saw(self, key: str, sample: StackSample) -> None:
         run = self.run
         if sample.role in (Role.FORWARD, Role.BACKWARD):
-            self._model_calls.update(sample.callers)
+            self._model_calls.update(zip(sample.calls, sample.callers, strict=True))
         elif key in run.source_lines:
             self._feeding.saw(key, sample)
         if sample.here and run.updates >= MANY_GRAPHS and run.last_at >= self._look_at:
@@ -42,11 +42,12 @@ class LoopFlow:
                 self._holders = _holders_of_graphs(sample.here)
 
     def read_source(self) -> None:
-        run, model_calls = self.run, set(self._model_calls)
+        run, model_calls = self.run, dict(self._model_calls)
         self._feeding.read_source(model_calls)
         holders, self._holders = self._holders, []
         for (file, near), function, name in holders:
-            if (number := data_flow.line_adding_to(file, near, name)) and not feeds((file, number), model_calls):
+            number = data_flow.line_adding_to(file, near, name)
+            if number and not feeds((file, number), model_calls.values()):
                 run.graphs_kept(line_at(file, number, function))
 
 
