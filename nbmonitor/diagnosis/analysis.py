@@ -422,10 +422,12 @@ class RunAnalysis:
         """Those that make batches count as loading instead."""
         return [line for line in self.host_lines if line.site.kind == "unjitted" and not line.site.feeds_model]
 
+    def calls_model(self, line: LineCost) -> bool:
+        return self.run.work.call is not None and line.place == place_of(self.run.work.call)
+
     def is_around_model(self, line: LineCost) -> bool:
         """Whether it is the line from which a library, such as a pipeline, does its own work and calls the model."""
-        work = self.run.work
-        return bool(work.through and work.call and line.site.call) and line.place == place_of(work.call or line.site)
+        return bool(self.run.work.through and line.site.call) and self.calls_model(line)
 
     @property
     def unexplained_idle_s(self) -> float:

@@ -198,8 +198,8 @@ def gain_of_fewer_calls(analysis: RunAnalysis, factor: float, doubt: float, most
     calls_s = analysis.stepping_s - sum(line.seconds for line in analysis.host_lines)
     factor = min(factor, most)
     factors = (factor, max(1.0, factor / doubt), min(most, factor * doubt))
-    # The work around the calls may be done for each call, or for each example. A library's own is some of both.
-    around_s = sum(line.seconds for line in analysis.host_lines if analysis.is_around_model(line))
+    # The work around the calls may be done for each call, or for each example. That on their own line is some of both.
+    around_s = sum(line.seconds for line in analysis.host_lines if analysis.calls_model(line))
     parts_s = (calls_s + around_s / 2, calls_s, analysis.stepping_s)
     savings = (part_s * (1 - 1 / each) for part_s, each in zip(parts_s, factors, strict=True))
     return Speedup(*(gain_in_loop(analysis, saved_s).expected for saved_s in savings))

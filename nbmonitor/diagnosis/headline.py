@@ -42,17 +42,18 @@ def headline(analysis: RunAnalysis, findings: list[Finding]) -> str:
 
 def _what_was_checked(run: Run, findings: list[Finding]) -> str:
     trains, calls = bool(run.total.updates), run.total.calls
+    of_torch = calls.calls and run.framework == "torch"
     is_checked = {
         "padding": run.total.masks.rows and calls.masked and not run.compiled,
         "batching": not trains
         and calls.begun
         and (calls.single < calls.begun / 2 or run.inputs_independent is not None),
         "caching": not trains and calls.continued,
-        "gradients": calls.calls,
-        "checkpointing": trains and calls.calls and not run.compiled,
+        "gradients": of_torch,
+        "checkpointing": trains and of_torch and not run.compiled,
         "evaluation": trains and not run.no_lines and run.framework != "jax",
         "compiling": run.compiled or run.framework != "torch",
-        "precision": calls.calls and run.gpu_indices and not any(model.full_precision for model in run.models),
+        "precision": of_torch and run.gpu_indices and not any(model.full_precision for model in run.models),
     }
     names = [
         name for name, checked in is_checked.items() if checked and all(name not in each.code for each in findings)

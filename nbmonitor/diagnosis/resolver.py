@@ -49,6 +49,12 @@ SAY_WHY_NO_GPU = ("accelerator-off", "gpu-unused")  # so no note needs to
 def without_replaced(findings: list[Finding], analysis: RunAnalysis) -> list[Finding]:
     kept = [each for each in findings if not any(_explains(cause, each, analysis) for cause in findings)]
     kept = _with_each_line_once(kept)
+    # What else the model's line does for each example is a smaller way to mend that same line.
+    calls = {each.location: each.cause for each in kept if each.code == "one-at-a-time" and each.location}
+    kept = [
+        replace(each, cause=calls[each.location]) if each.code == "slow-line" and each.location in calls else each
+        for each in kept
+    ]
     # A job is held up by one rank, and what is slow on that rank is the way to mend it.
     straggler = next((each for each in kept if each.code == "straggler-rank"), None)
     return [replace(each, cause=straggler.cause) if straggler and each.speedup else each for each in kept]

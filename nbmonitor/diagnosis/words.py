@@ -58,7 +58,7 @@ def at_line(source: str) -> str:
 
 def public_call(call: str) -> str:
     """A library's function as its users know it. One that they never call is given by its class, or its library."""
-    library, *parts = call.split(".")
+    library, *parts = call.replace("jax.ArrayImpl.", "jax.Array.").split(".")
     if len(parts) > 1 and not parts[0].lstrip("_")[:1].isupper():  # a function inside another, such as a decorator's
         return library
     return ".".join([library, *takewhile(lambda part: not part.startswith(("_", "<")), parts)])

@@ -46,10 +46,9 @@ def _judged(line: SourceLine, callers: CallSites, model_calls: CallSites) -> Sou
     if line.kind not in ("host", "unjitted"):
         return line
     is_feeding = any(feeds(place, model_places) for place in places - model_places)
-    is_feeding = is_feeding or _makes_an_argument(callers, model_calls)
     if line.kind == "unjitted":  # an update makes the model's input too, but from its results
-        is_feeding = is_feeding and not any(feeds(call, places) for call in model_places)
-    return replace(line, feeds_model=is_feeding)
+        return replace(line, feeds_model=is_feeding and not any(feeds(call, places) for call in model_places))
+    return replace(line, feeds_model=is_feeding or _makes_an_argument(callers, model_calls))
 
 
 def _makes_an_argument(callers: CallSites, model_calls: CallSites) -> bool:

@@ -95,13 +95,13 @@ class LineHooks:
             run.loop_sampled(key := key_of(run, sample, weight_s), weight_s)
             if (line := run.source_lines.get(key)) and line.kind not in ("sync", "copy"):  # which wait for the GPU
                 interest = Interest.HIGH
-            elif is_jax and sample.device_was_busy:  # the host may wait for a long queue of steps at once
+            elif is_jax and sample.device_work:  # the host may wait for a long queue of steps at once
                 run.work_went_on(min(run.clock(), run.last_at + weight_s))
         return interest
 
 
 def _of_wait(run: RunRecorder, current: Pass, sample: StackSample, weight_s: float, times_device: bool) -> Interest:
-    leaves_device_idle = times_device and not sample.device_was_busy
+    leaves_device_idle = times_device and not sample.device_work
     if times_device:
         run.idle_timed(current, current.is_starting, 0, weight_s, weight_s * leaves_device_idle)
     if sample.role is Role.LOADER and (sample.position.in_sampler or not current.loader.num_workers):

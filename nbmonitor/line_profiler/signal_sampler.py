@@ -170,7 +170,7 @@ class SignalSampler:
         checked_at, seen = self._checked or (None, sample)
         if checked_at == due_at and seen.role is not Role.OURS:
             has_moved = seen.position[:2] != sample.position[:2] and not {seen.role, sample.role} <= set(PHASES)
-            if has_moved or seen.device_was_busy != sample.device_was_busy:
+            if has_moved or bool(seen.device_work) != bool(sample.device_work):
                 self._patience = PATIENCE
             return seen
         if sample.code is not frame.f_code or sample.role in PHASES:

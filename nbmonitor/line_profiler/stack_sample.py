@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from enum import Enum
+from enum import Enum, IntEnum
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -89,8 +89,15 @@ ROLES: tuple[tuple[str, tuple[str, ...] | None, Role], ...] = (
 )
 PHASES = (Role.FORWARD, Role.BACKWARD, Role.OPTIMIZER)
 
-# Each says whether a device is at work. They are asked at the moment of a sample, and on any thread.
-device_probes: list[Callable[[], bool | None]] = []
+
+class DeviceWork(IntEnum):
+    NONE = 0
+    OTHER = 1  # the latest step is done, but not all that was queued after it
+    STEP = 2
+
+
+# They are asked at the moment of a sample, and on any thread.
+device_probes: list[Callable[[], DeviceWork | None]] = []
 
 
 class CodePosition(NamedTuple):
@@ -114,14 +121,12 @@ class StackSample(NamedTuple):
     calls: tuple[tuple[int, int], ...] = ()  # for each of those, the id of its code and its instruction's offset
     in_long_call: bool = False  # it went on running for a tick or more, with no Python in between
     here: FrameType | None = None  # where the training thread stands now, if the sample is taken on that thread
-    device_was_busy: bool | None = None
+    device_work: DeviceWork | None = None
     was_blocked: bool = False
 
     def without_line(self) -> StackSample:
         role = self.role if self.role in (Role.LOADER, Role.OURS) else Role.UNSEEN
-        return StackSample(
-            CodePosition("", 0, "", None, self.position.in_item), role, device_was_busy=self.device_was_busy
-        )
+        return StackSample(CodePosition("", 0, "", None, self.position.in_item), role, device_work=self.device_work)
 
     @property
     def frame(self) -> FrameType | None:
@@ -149,7 +154,7 @@ def _role(filename: str, function: str) -> Role:
 def interpret(stack: Stack) -> StackSample:
     """For a stack that has just been copied."""
     answers = [answer for probe in tuple(device_probes) if (answer := probe()) is not None]
-    return _sample_of(stack)._replace(device_was_busy=any(answers)) if answers else _sample_of(stack)
+    return _sample_of(stack)._replace(device_work=max(answers)) if answers else _sample_of(stack)
 
 
 def _sample_of(stack: Stack) -> StackSample:

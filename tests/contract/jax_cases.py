@@ -1,6 +1,8 @@
 """Runs in the process of JAX's tests."""
 
 import gc
+import io
+import itertools
 import time
 import weakref
 
@@ -160,6 +162,44 @@ def with_pmap():
             state, _ = train(state, x[None], y[None])
             evaluate(state, x[None], y[None])
     return _summary(monitor)
+
+
+def with_a_second_function(purpose):
+    """And the share of the time that a stopwatch gives to that function."""
+    state, other_s = _warm_state(0.004), 0.0
+    scores_of = jax.jit(lambda state, x: state.apply_fn(state.params, x))
+
+    def best_classes(state):
+        return np.asarray([scores_of(state, X[:BATCH]) for _ in range(8)])[0].argmax(1).astype(np.int32)
+
+    best_classes(state)
+    with nbmonitor.monitor(record=False) as monitor:
+        began = time.perf_counter()
+        while (before := time.perf_counter()) < began + 3:
+            if purpose == "teaching":
+                test_labels = best_classes(state)
+            else:
+                print("accuracy", (best_classes(state) == Y[:BATCH]).mean(), file=io.StringIO())
+            other_s += time.perf_counter() - before
+            state, loss = step(state, X[:BATCH], test_labels if purpose == "teaching" else Y[:BATCH])
+            float(loss)
+    return _summary(monitor), other_s / (before - began)
+
+
+def inference(rows, is_chained):
+    weights, layer = jnp.eye(4), jax.jit(lambda weights, x: jnp.tanh(x @ weights))
+    result, calls = np.asarray(layer(weights, X[:rows])), 0
+    with nbmonitor.monitor(record=False) as monitor:
+        ends_at = time.monotonic() + 1.2
+        for at in itertools.cycle(range(0, 8 * rows, rows)):
+            if is_chained:
+                result = np.asarray(layer(weights, result))
+            else:
+                np.asarray(layer(weights, X[at : at + rows]))
+            calls += 1
+            if time.monotonic() > ends_at:
+                break
+    return _summary(monitor), monitor._engine.settled_recording().latest.total.calls.examples / calls
 
 
 def keras_folds():

@@ -75,6 +75,24 @@ def test_a_host_that_never_leaves_its_loader_still_has_its_compute_measured(case
     assert run.time_s.unmeasured < run.duration_s / 20
 
 
+@pytest.mark.alone
+def test_frequent_evaluation_in_a_loop_of_ones_own(case):
+    run, share = case("with_a_second_function", "scoring")
+    assert (run.findings[0].code, '"accuracy"' in run.findings[0].evidence) == ("frequent-evaluation", True)
+    assert run.activities_s.evaluating / run.duration_s == pytest.approx(share, abs=0.15)
+
+
+def test_a_teacher_is_no_evaluation_whatever_it_is_called(case):
+    assert case("with_a_second_function", "teaching")[0].activities_s.evaluating == 0
+
+
+@pytest.mark.parametrize(("rows", "is_chained", "is_waste"), [(1, False, True), (1, True, False), (2, False, False)])
+def test_examples_one_at_a_time(case, rows, is_chained, is_waste):
+    run, examples_in_a_call = case("inference", rows, is_chained)
+    assert examples_in_a_call == rows
+    assert ("one-at-a-time" in [finding.code for finding in run.findings]) is is_waste
+
+
 def test_keras_compiling_for_each_fold_and_its_last_batch_is_warm_up(case, needs):
     needs("keras")
     assert "recompiling" not in [finding.code for finding in case("keras_folds").findings]

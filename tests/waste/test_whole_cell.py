@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 import nbmonitor
 from nbmonitor.diagnosis import library_advice
 from nbmonitor.diagnosis.summary import summarize
-from nbmonitor.instrument.pytorch.evaluation import NAMED_SO
+from nbmonitor.instrument.evaluation import NAMED_SO
 from nbmonitor.recording import file, run_history, run_recorder
 from nbmonitor.views import text
 from tests.support.kernel import IMPORTS, LOAD, execute, printed

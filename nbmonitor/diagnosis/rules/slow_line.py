@@ -20,6 +20,7 @@ STAGE_GAIN = 1.25  # a judgement: stages overlap, so a smaller gain from one of 
 NOTICED_S, OF_CELL = 3.0, 0.2  # judgements: the least time outside the steps, and the least share that singles it out
 ONCE = "If its result is the same each time, compute it once, before the loop. What is fitted on a fold has to stay."
 AROUND_MODEL = " That is the library's own work around the model's calls, such as tokenizing."
+BESIDE_MODEL = " That is only what this line does besides running the model."
 IS_CACHED = (
     "The cache that `fix` made fills in the first epoch. After that, this line runs only if it is part of the "
     "transform or of collating, or if the cache is full."
@@ -96,7 +97,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         alike = [each for each in costly if each.site.feeds_model == feeds]
         evidence = f"The model stands idle for it {words.duration(line.seconds / max(1, analysis.steps))} a step"
         evidence += f"{_under(line)}." + " The step needs its result, so it counts as loading." * feeds
-        evidence += AROUND_MODEL * analysis.is_around_model(line)
+        evidence += AROUND_MODEL if analysis.is_around_model(line) else BESIDE_MODEL * analysis.calls_model(line)
         gain = cost_model.gain_in_loop(analysis, line.seconds)
         if line is alike[0] and alike[1:]:
             evidence += _together(alike, cost_model.gain_in_loop(analysis, sum(each.seconds for each in alike)), gain)

@@ -9,6 +9,7 @@ from typing import Any
 
 from nbmonitor.faults import raise_if_users
 from nbmonitor.line_profiler.attributes import attributes_of
+from nbmonitor.line_profiler.stack_sample import DeviceWork
 
 MAX_DEPTH = 8  # bounds the search through nested containers
 
@@ -27,17 +28,14 @@ class Backlog:
         else:
             self._of_other = (weakref.ref(first), weakref.ref(last))
 
-    def has_finished_step(self) -> bool:
-        return any(map(_is_ready, self._of_step))
-
-    def is_busy(self) -> bool | None:
+    def work(self) -> DeviceWork | None:
         """From any thread. None if the step's results were all donated to a call that has not returned yet."""
         if os.getpid() != self._process:  # in a forked worker, JAX's locks may be held for good
             return None
         of_step, of_other = ([_is_ready(each) for each in refs] for refs in (self._of_step, self._of_other))
         if False in of_step or False in of_other:
-            return True
-        return False if True in of_step else None
+            return DeviceWork.STEP if False in of_step else DeviceWork.OTHER
+        return DeviceWork.NONE if True in of_step else None
 
 
 def _is_ready(reference: weakref.ref[Any]) -> bool | None:

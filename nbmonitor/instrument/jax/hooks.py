@@ -31,15 +31,15 @@ class Jax(LibraryHooks):
     def _follow_calls(self, patches: Patches) -> None:
         self._is_collecting = collecting_flag()
         self._steps.follow_calls(patches)
-        stack_sample.device_probes.append(self._is_busy)
-        patches.on_undo(partial(stack_sample.device_probes.remove, self._is_busy))
+        stack_sample.device_probes.append(self._device_work)
+        patches.on_undo(partial(stack_sample.device_probes.remove, self._device_work))
 
-    def _is_busy(self) -> bool | None:
+    def _device_work(self) -> stack_sample.DeviceWork | None:
         # Asking makes JAX copy the stack into a buffer of this thread's. If the collector has interrupted JAX in the
         # middle of such a copy, and our signal handler runs now, a second copy corrupts the heap.
         if self._is_collecting and threading.current_thread() is threading.main_thread():
             return None
-        return self._steps.backlog.is_busy()
+        return self._steps.backlog.work()
 
     def begin(self) -> None:
         self._compilations.begin()

@@ -18,12 +18,13 @@ import numpy as np
 from jax.tree_util import tree_leaves
 
 from nbmonitor.instrument.context import HookContext
-from nbmonitor.instrument.feeding import CallSites, calls_around
+from nbmonitor.instrument.feeding import calls_around
 from nbmonitor.instrument.jax import calls, compat
 from nbmonitor.instrument.jax.backlog import Backlog, ends_of
 from nbmonitor.instrument.jax.compat import CALLS, GRADIENTS
 from nbmonitor.instrument.jax.compiling import Compilations, code_of
 from nbmonitor.instrument.jax.launches import Launches
+from nbmonitor.instrument.jax.work import Work
 from nbmonitor.line_profiler.names import user_frames
 from nbmonitor.patches import Function, Patches
 from nbmonitor.recording.records import DEFAULT_GPU_KIND, Model
@@ -45,8 +46,8 @@ class Jitted:
     arguments: tuple[weakref.ref[Any], ...] = ()  # the same, of the arrays that it was given
     given_back: int = 0  # floating-point numbers
     inputs: int = 0  # arrays
-    uncounted: int = 0  # calls that were not reported as updates
-    evaluates: bool = False  # for Keras; the name of any other function does not tell
+    uncounted: int = 0  # calls that were not reported as updates or as batches
+    batch_at: int | None = None  # which of its positional arguments is a batch, if its rows can be told
     shows_results: bool = False  # to `ends_of`, which saves listing all of a model's weights at each step
 
     @property
@@ -66,11 +67,10 @@ class Steps:
         self.backlog, self.launches = Backlog(), Launches()
         self._gradients = Jitted(given_back=1)  # so it outranks a function that only evaluates
         self.calling_instructions: set[tuple[int, int]] = set()  # the code's id, since hashing code is slow
-        self.model_calls: CallSites = {}
+        self.work: Work | None = None  # from the model's first call on
         self._by_object: weakref.WeakKeyDictionary[Any, tuple[Jitted | None]] = weakref.WeakKeyDictionary()
         self._by_code: dict[object, Jitted] = {}
         self._model: Jitted | None = None
-        self.is_evaluating = False  # and the training that was queued before it is done
         if self._array:
             calls.take_hook()
 
@@ -154,7 +154,7 @@ class Steps:
             known.uncounted += 1
             self.calling_instructions.add((id(caller.f_code), caller.f_lasti))
             if known.calls <= STUDIED_CALLS:
-                self._study(run, known, tree_leaves(inputs), results, caller)
+                self._study(run, known, inputs, results, caller)
             if known.calls == STUDIED_CALLS and (ends := ends_of(output, self._array)):
                 known.shows_results = set(map(id, ends)) <= set(map(id, results))
         is_step = known is not None and known is self._model
@@ -162,34 +162,50 @@ class Steps:
         if known and is_step:
             updates = known.uncounted if known.given_back else 0
             known.uncounted -= updates
-            self.is_evaluating = False
             run.step(1, updates)
+            if known.batch_at is not None and self.work and (rows := self._rows_in(inputs, known.batch_at)):
+                self.work.inferred(rows, known.uncounted)
+                known.uncounted = 0
         elif known and get_ident() == run.step_thread:
             run.step()
-            if known.evaluates and run.updates and not self.is_evaluating and self.backlog.has_finished_step():
-                self.is_evaluating = True
-                run.work_described(evaluations=run.work.evaluations + 1)
+            if self.work and run.updates:
+                self.work.other_called(caller)
 
-    def _study(self, run: RunRecorder, known: Jitted, inputs: list[Any], results: list[Any], caller: FrameType) -> None:
+    def _study(self, run: RunRecorder, known: Jitted, given: Any, results: list[Any], caller: FrameType) -> None:
+        inputs = tree_leaves(given)
         arrays, results = ([each for each in leaves if type(each) is self._array] for leaves in (inputs, results))
         earlier = {id(each()) for each in known.results}
         given_back = sum(each.size for each in arrays if id(each) in earlier and "float" in each.dtype.name)
-        methods = compat.keras_methods(caller)
-        known.evaluates = "evaluate" in methods  # `predict` may be a policy's or a generator's, which the step needs
-        given_back *= not methods & KERAS_INFERENCE
+        given_back *= not compat.keras_methods(caller) & KERAS_INFERENCE
         known.given_back, known.inputs = max(known.given_back, given_back), len(inputs)
         known.results = tuple(map(weakref.ref, results)) * (known.calls < STUDIED_CALLS)
         earlier |= {id(each()) for each in known.arguments}
-        known.arguments = tuple(map(weakref.ref, arrays)) * (known.calls < STUDIED_CALLS)
+        on_either_side = [each for each in inputs if type(each) in (self._array, np.ndarray)]
+        known.arguments = tuple(map(weakref.ref, on_either_side)) * (known.calls < STUDIED_CALLS)
         if self._model is None or known is self._model or known.rank > self._model.rank:
+            work = self.work = self.work or Work(run)
             if known.calls == STUDIED_CALLS:
-                batch = (each for each in inputs if type(each) in (self._array, np.ndarray) and id(each) not in earlier)
-                run.work_described(input_values=sum(each.size for each in batch))
+                batch = {id(each): each.size for each in on_either_side if id(each) not in earlier}
+                run.work_described(input_values=sum(batch.values()))
+                if not known.given_back:
+                    known.batch_at = next((n for n, each in enumerate(_positional(given)) if id(each) in batch), None)
+                    work.independence.model_called(caller)
             if known is not self._model and run.updates:  # the function before it has counted the earlier steps
                 known.uncounted = 1
             self._model = known
-            self.model_calls = calls_around(caller)
+            work.model_calls = calls_around(caller)
             run.models_placed((model := _model_of(arrays, results),), _kind_of(model), can_be_asked=False)
+
+    def _rows_in(self, inputs: Any, position: int) -> int:
+        """0 if they cannot be told. An array with one side or three may be a single example, with no side for rows."""
+        batch = next(iter(_positional(inputs)[position:]), None)
+        shape: tuple[int, ...] = getattr(batch, "shape", ()) if type(batch) in (self._array, np.ndarray) else ()
+        return shape[0] if len(shape) in (2, 4) else 0
+
+
+def _positional(inputs: Any) -> tuple[Any, ...]:
+    """Those of a fast call. A slow one's come as a flat list."""
+    return inputs[0] if type(inputs) is tuple and inputs else ()
 
 
 def _model_of(inputs: list[Any], results: list[Any]) -> Model:

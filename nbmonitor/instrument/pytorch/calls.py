@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import traceback
 from collections.abc import Sequence
 from itertools import islice
@@ -15,13 +14,12 @@ from torch import Tensor
 from torch.nn import Module
 
 from nbmonitor.instrument.batches import entries_of
+from nbmonitor.instrument.independence import Independence
 from nbmonitor.instrument.pytorch import compat
 from nbmonitor.instrument.pytorch.modules import count_by_device, parameters_of
 from nbmonitor.instrument.pytorch.padding import MASK, Padding
-from nbmonitor.instrument.source_lines import users_line
-from nbmonitor.line_profiler import data_flow
 from nbmonitor.line_profiler.attributes import attributes_of
-from nbmonitor.line_profiler.names import user_frames, variables
+from nbmonitor.line_profiler.names import variables
 from nbmonitor.recording.run_recorder import RunRecorder
 from nbmonitor.recording.tally import Calls
 
@@ -35,8 +33,6 @@ THROUGH = {
     ("sentence_transformers", "encode"): "encode",
     ("sentence_transformers", "predict"): "predict",
 }
-# Libraries that call a function of the user's for each row, and the words in the names of their functions that do so.
-FOR_EACH_ROW = re.compile(r"(pandas|polars|datasets|numpy)\..*:.*(apply|map|vectorize)")
 
 
 class _Size(NamedTuple):
@@ -60,7 +56,7 @@ class ModelCalls:
         self._sizes: dict[tuple[int, type], _Size] = {}
         self._largest = self._calls = 0
         self._last: _Texts | None = None
-        self._places: list[tuple[str, int]] = []  # of the user's frames around the call, for the polling thread
+        self.independence = Independence(run)
 
     def look(self, model: Module, frame: FrameType) -> None:
         """`frame` is that of `Module.__call__`."""
@@ -134,22 +130,13 @@ class ModelCalls:
             for (piece, wanted), way in THROUGH.items()
             if name == wanted and piece in module
         )
-        self._places = [(each.f_code.co_filename, each.f_lineno or 0) for each in user_frames(frame)]
+        self.independence.model_called(frame)
         self.run.work_described(
-            call=users_line(frame),
             through=next(found, "generate" if _beams(frame) else None),
-            independent=any(FOR_EACH_ROW.match(f"{module}:{name}") for module, name in stack) or None,
             parameters=self._largest,
             input_values=math.prod(shape) if shape else 0,
             in_training_mode=attributes_of(model).get("training") is True,
         )
-
-    def read_source(self) -> None:
-        """On the polling thread."""
-        places, self._places = self._places, []
-        answers = {data_flow.is_independent(*place) for place in places} - {None}
-        if answers:
-            self.run.work_described(independent=all(answers))
 
 
 def _beams(frame: FrameType) -> int | None:

@@ -72,7 +72,7 @@ class StepHooks:
 
     def collect(self) -> None:
         if calls := self._calls:
-            self._faults.attempt(CALLS, calls.read_source)
+            self._faults.attempt(CALLS, calls.independence.read_source)
 
     def called_models(self) -> list[Module]:
         return list(self._names)
