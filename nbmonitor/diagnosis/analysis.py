@@ -347,7 +347,7 @@ class RunAnalysis:
         if self.device != "CPU":
             return None if self.gpu_busy_share is None else most_s
         if self.is_sampled:
-            return max(0.0, most_s - self.stepping_s * self._sampled_share([UNSEEN]))
+            return max(0.0, most_s - self._sampled_s([UNSEEN]))
         return None if self.tally.model_s is None else max(0.0, min(most_s, self.tally.model_s))
 
     def _host_s(self, rest_s: float) -> float | None:
@@ -358,7 +358,7 @@ class RunAnalysis:
         if self.gpu_busy_share is not None:
             return max(0.0, rest_s - self.gpu_busy_share * self.tally.active_s)
         if self.is_sampled:
-            return min(rest_s, self.stepping_s * self._sampled_share(self._blameable))
+            return min(rest_s, self._sampled_s(self._blameable))
         outside_s = self.tally.outside_s
         return min(rest_s, outside_s) if outside_s is not None and self.device == "CPU" else None
 
@@ -369,7 +369,7 @@ class RunAnalysis:
         if tally.exchange_s is None and EXCHANGE not in tally.loop and not self.kept_waiting:
             return None
         # On a GPU a collective call returns at once, or collects the time of the kernels before it.
-        in_calls_s = self.stepping_s * self._sampled_share([EXCHANGE]) if self.device == "CPU" else 0.0
+        in_calls_s = self._sampled_s([EXCHANGE]) if self.device == "CPU" else 0.0
         return min(self.stepping_s, max((tally.exchange_s or 0.0) + in_calls_s, self.kept_waiting * tally.active_s))
 
     @property
@@ -386,6 +386,8 @@ class RunAnalysis:
         if run.framework == "jax":  # whose host may spend all its time in the loader, where the device is asked too
             is_in_loader = run.idle_timed and self.share(self._stalled_s(idle_timed=False)) > MOSTLY_WAITING
             can_tell, is_enough = True, is_enough or is_in_loader
+        elif run.framework == "tensorflow":  # whose model no sample of an earlier release's recording tells apart
+            can_tell = HIDDEN in run.total.loop and (self.device == "CPU" or self.gpu_busy_share is not None)
         return can_tell and is_enough and not run.no_lines
 
     @cached_property
@@ -399,9 +401,12 @@ class RunAnalysis:
         loop = self.tally.loop
         return sum(loop.get(key, 0.0) for key in keys) / (sum(loop.values()) or 1.0) if self.is_sampled else 0.0
 
+    def _sampled_s(self, keys: Iterable[str]) -> float:
+        return self._sampled_share(keys) * (self.stepping_s + self.tally.waited_in_graphs_s)
+
     @cached_property
     def stepping_s(self) -> float:
-        """The host's time outside loaders, which is what the loop's samples were taken from."""
+        """The host's time outside loaders."""
         waits_s = sum(wait.tally.wait.host_s + wait.tally.start.host_s for wait in self.waits)
         return max(0.0, self.tally.active_s - waits_s)
 
@@ -410,11 +415,11 @@ class RunAnalysis:
         """The lines that the device stood idle for. Together they never exceed its idle time."""
         if not self.is_sampled or not self.run.model_ran:
             return []
-        scale = self.stepping_s / (sum(self.tally.loop.values()) or 1.0)
+        scale = self._sampled_s(self.tally.loop) / (sum(self.tally.loop.values()) or 1.0)
         seconds = {key: scale * each for key, each in self._blameable.items()}
         if self.device == "CPU":
             return by_line(seconds, self.run.sites, min(1.0, self.own_host_s / (sum(seconds.values()) or 1.0)))
-        in_model_s = self.launching_s + self.stepping_s * self._sampled_share([LONG_CALL])
+        in_model_s = self.launching_s + self._sampled_s([LONG_CALL])
         return by_line(idle_part(seconds, self.run.sites, self.own_host_s, in_model_s), self.run.sites)
 
     @property
@@ -442,20 +447,20 @@ class RunAnalysis:
 
     @property
     def copying_s(self) -> float:
-        return self.stepping_s * self._sampled_share(k for k, site in self.run.sites.items() if site.kind == "copy")
+        return self._sampled_s(k for k, site in self.run.sites.items() if site.kind == "copy")
 
     @property
     def streaming_s(self) -> float:
-        return self.stepping_s * self._sampled_share([STREAMING])
+        return self._sampled_s([STREAMING])
 
     @property
     def launching_s(self) -> float:
-        return self.stepping_s * self._sampled_share(PHASES)
+        return self._sampled_s(PHASES)
 
     @property
     def working_s(self) -> float:
         """The host's time between batches, less its waits for the GPU where samples show them."""
-        own_s = self.stepping_s * self._sampled_share([*PHASES, AHEAD]) + sum(line.seconds for line in self.host_lines)
+        own_s = self._sampled_s([*PHASES, AHEAD]) + sum(line.seconds for line in self.host_lines)
         return own_s if self.is_sampled else self.stepping_s
 
     @property
@@ -464,7 +469,7 @@ class RunAnalysis:
         whole = self._sampled_share(PHASES)
         if self.host_runs_ahead or not whole or self.time.compute is None:
             return None
-        seconds = {phase: self.stepping_s * self._sampled_share([phase]) for phase in PHASES}
+        seconds = {phase: self._sampled_s([phase]) for phase in PHASES}
         seconds["backward"] = max(0.0, seconds["backward"] - (self.exchange_s or 0.0))
         return {phase: self.time.compute * each / (sum(seconds.values()) or 1.0) for phase, each in seconds.items()}
 

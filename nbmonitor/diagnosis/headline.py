@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nbmonitor.diagnosis import activities, ranks, words
-from nbmonitor.diagnosis.analysis import MIN_SECONDS, MIN_STEPS, RunAnalysis
+from nbmonitor.diagnosis.analysis import MIN_SECONDS, MIN_STEPS, WORTH_ADVICE, RunAnalysis
 from nbmonitor.diagnosis.results import DATA_LIMIT, HOST_LIMIT, WASTE, Finding
 from nbmonitor.recording.records import Run
 
@@ -26,10 +26,13 @@ def headline(analysis: RunAnalysis, findings: list[Finding]) -> str:
     waste = next((each for each in findings if each.code in WASTE and each.severity != "info"), None)
     work = analysis.run.work
     if waste and analysis.verdict == "unknown":
-        is_predict = waste.code == "repeated-predict"
-        if found := work.small_predictions if is_predict else work.recompiled:
-            doing = "Calling predict" if is_predict else "Compiling"
-            share = min(1.0, found.seconds / analysis.run.total_s)
+        doing, seconds = {
+            "repeated-predict": ("Calling predict", work.small_predictions and work.small_predictions.seconds),
+            "recompiling": ("Compiling", work.recompiled and work.recompiled.seconds),
+            "frequent-evaluation": ("Evaluating", activities.evaluating_s(analysis)),
+        }.get(waste.code, ("", None))
+        if seconds:
+            share = min(1.0, seconds / analysis.run.total_s)
             return f"{doing} again and again has taken {words.percent(share)} of the time"
     sentence = (
         _wasteful(analysis, waste) if waste and analysis.verdict == "compute-bound" else _about_the_steps(analysis)
@@ -51,7 +54,7 @@ def _what_was_checked(run: Run, findings: list[Finding]) -> str:
         "caching": not trains and calls.continued,
         "gradients": of_torch,
         "checkpointing": trains and of_torch and not run.compiled,
-        "evaluation": trains and not run.no_lines and run.framework != "jax",
+        "evaluation": trains and not run.no_lines and run.framework == "torch",
         "compiling": run.compiled or run.framework != "torch",
         "precision": of_torch and run.gpu_indices and not any(model.full_precision for model in run.models),
     }
@@ -161,8 +164,9 @@ def _unknown(analysis: RunAnalysis) -> str:
         return f"No verdict: {words.count(run.total.batches, 'batch')} read, but no model ran"
     if analysis.enough_seen:
         data, unmeasured = map(words.percent, (analysis.data_share, analysis.share(analysis.time.unmeasured)))
-        waiting = f"the loop waits for data {data} of the time, and " * bool(analysis.waits)
-        return f"No verdict: {waiting}{unmeasured} of the time is not measured"
+        known = f"the loop waits for data {data} of the time, " * bool(analysis.waits)
+        known += f"other code takes {words.percent(analysis.host_share)}, " * (analysis.host_share >= WORTH_ADVICE)
+        return f"No verdict: {known}{'and ' * bool(known)}{unmeasured} of the time is not measured"
     lead = "Measuring" if run.live else "No verdict"
     if max(run.total.batches, run.steps) >= MIN_STEPS:
         return f"{lead}: under {MIN_SECONDS:g} s of training seen"

@@ -51,6 +51,10 @@ TRAINERS_OWN: Table = (
         r"(pytorch_)?lightning\.",
         "This is the trainer's own work: raise `log_every_n_steps` or the batch size, and drop unused callbacks.",
     ),
+    (
+        r"keras\.\w+DataAdapter\.get_tf_dataset",
+        "Keras sets up its data anew at each call of `fit`. Give each call more data, or use `train_on_batch`.",
+    ),
     (r"(fastai|keras)\.", "This is the trainer's own work: raise the batch size, and drop unused callbacks."),
 )
 # Only calls that exist to keep records, which no step needs, may be made less often.

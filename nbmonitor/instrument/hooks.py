@@ -64,7 +64,9 @@ class Hooks:
     def _wake_tensorflow(self, patches: Patches) -> None:
         from nbmonitor.instrument.tensorflow.hooks import TensorFlow
 
-        self._add(TENSORFLOW, TensorFlow(self._context))
+        tensorflow = TensorFlow(self._context)
+        self._lines.keys_in_loop["tensorflow"] = tensorflow.loop.key
+        self._add(TENSORFLOW, tensorflow)
 
     def _wake_jax(self, patches: Patches) -> None:
         if jax_version.is_before(sys.modules["jax"].__version__):  # no fault: TensorFlow imports any JAX that it finds

@@ -87,11 +87,12 @@ class LineHooks:
         is_paused = self._context.recorder.run is None
         if is_paused or run.warming_up_since is not None or sample.role is Role.OURS:
             return Interest.LOW
-        is_jax = bool(run.models) and run.models[0].library == "jax"
+        framework = run.models[0].library if run.models else "torch"
+        is_jax = framework == "jax"
         interest = Interest.LOW
         if current := run.waits.get(thread):
             interest = _of_wait(run, current, sample, weight_s, is_jax)
-        elif sample.role is not Role.LOADER and (key_of := self.keys_in_loop.get("jax" if is_jax else "torch")):
+        elif sample.role is not Role.LOADER and (key_of := self.keys_in_loop.get(framework)):
             run.loop_sampled(key := key_of(run, sample, weight_s), weight_s)
             if (line := run.source_lines.get(key)) and line.kind not in ("sync", "copy"):  # which wait for the GPU
                 interest = Interest.HIGH

@@ -17,7 +17,7 @@ ITEM_FUNCTIONS = ("__getitem__", "__getitems__", "__iter__", "__next__")
 DRAWS_INDICES = "_next_index"  # of the DataLoader's iterator
 DECODER = ("PIL.ImageFile", "load")  # it runs under whatever call first needs the pixels
 # What runs under these is not ours.
-OUR_WRAPPERS = ("timed_fetch", "timed_next", "timed_predict", "with_timed_ending", "update", "tokenize")
+OUR_WRAPPERS = ("counted_call", "timed_fetch", "timed_next", "timed_predict", "with_timed_ending", "update", "tokenize")
 DECORATOR = inspect.CO_NESTED | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS  # the flags of a `wrapper(*args, **kwargs)`
 TRANSFORM_FUNCTIONS = ("__call__", "forward", "transform", "_transform", "apply")
 
@@ -77,6 +77,7 @@ ROLES: tuple[tuple[str, tuple[str, ...] | None, Role], ...] = (
     ("/pytorch_lightning/loops/", None, Role.TRAINER),
     ("/fastai/learner.py", None, Role.TRAINER),
     ("/keras/src/backend/torch/trainer.py", None, Role.TRAINER),
+    ("/keras/src/backend/tensorflow/trainer.py", None, Role.TRAINER),
     ("/keras/src/backend/jax/trainer.py", ("<lambda>", "iterator_step", "_unroll_steps"), Role.FORWARD),
     ("/keras/src/backend/jax/trainer.py", None, Role.TRAINER),
     ("/jax/_src/pjit.py", ("cache_miss",), Role.JAX),

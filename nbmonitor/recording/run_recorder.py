@@ -222,6 +222,7 @@ class RunRecorder:
         tally.trained_on += batches * trains
         tally.forward_s += ran_s - waited_s
         tally.wait.host_s += waited_s
+        self.timed("waited_in_graphs_s", waited_s)
         tally.step_s += ran_s - waited_s
         tally.batches += batches
         tally.samples += batches * (current.loader.batch_size or 0)
@@ -304,7 +305,7 @@ class RunRecorder:
             self._leave_out(warmup_s=now - began)
             self.last_at = self.resumed_at = now
 
-    def timed(self, part: Literal["model_s", "outside_s", "exchange_s"], seconds: float) -> None:
+    def timed(self, part: Literal["model_s", "outside_s", "exchange_s", "waited_in_graphs_s"], seconds: float) -> None:
         """Adds to that field of the `Tally`."""
         self._timed_s[part] = self._timed_s.get(part, 0.0) + seconds
 

@@ -37,6 +37,20 @@ def test_the_share_agrees_with_tf_profiler(case, item_s, steps_per_execution):
     assert ours == pytest.approx(profilers, abs=0.1)
 
 
+@pytest.mark.alone
+def test_a_slow_callback_is_named_with_its_own_time(case):
+    run, seconds = case("slow_callback")
+    (line,) = (each for each in run.lines if each.source == "time.sleep(0.08)")
+    assert line.idle_s == pytest.approx(seconds, abs=0.07 * run.duration_s)
+    assert run.time_s.data > run.duration_s / 4
+
+
+def test_a_line_that_makes_batches_by_hand_is_loading(case):
+    run = case("batches_made_by_hand")
+    assert run.verdict == "waiting-for-data"
+    assert "time.sleep(0.04)" in run.findings[0].title
+
+
 def test_a_summary_holds_what_the_graph_has_counted_up_to_now(case):
     assert case("asked_while_running")["runs"][0]["steps"] == 40
 

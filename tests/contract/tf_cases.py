@@ -44,7 +44,7 @@ def no_prefetch(fixed):
         for x, _ in train_ds:
             with tf.GradientTape() as tape:
                 loss = tf.reduce_sum(x * weight)
-            time.sleep(0.035)
+                time.sleep(0.035)
             tape.gradient(loss, weight)
     return monitor.summary().to_dict()
 
@@ -82,6 +82,37 @@ def shares(item_s, steps_per_execution):
         and plane.event_metadata[event.metadata_id].name.endswith("::DoCompute")
     )
     return run.time_s.data / run.duration_s, sum(end - start for start, end in fetches) / run.duration_s
+
+
+class Logging(keras.callbacks.Callback):
+    seconds = 0.0
+
+    def on_train_batch_end(self, batch, logs=None):
+        began = time.perf_counter()
+        time.sleep(0.08)
+        self.seconds += time.perf_counter() - began
+
+
+def slow_callback():
+    """And its time by a stopwatch. The graph waits for its own batches, which samples cannot tell from its work."""
+    train_ds, model, logging = examples(0.025), network(0.005, steps_per_execution=2), Logging()
+    with nbmonitor.monitor() as monitor:
+        model.fit(train_ds.take(4), verbose=0, shuffle=False)
+        monitor.reset()
+        model.fit(train_ds, verbose=0, shuffle=False, callbacks=[logging])
+    return monitor.summary().runs[0], logging.seconds
+
+
+def batches_made_by_hand():
+    def next_batch():
+        time.sleep(0.04)
+        return np.ones((BATCH, 4), np.float32), np.zeros(BATCH, np.int64)
+
+    model = network(0.01)
+    with nbmonitor.monitor() as monitor:
+        for _ in range(35):
+            model.train_on_batch(*next_batch())
+    return monitor.summary().runs[0]
 
 
 def asked_while_running():

@@ -30,7 +30,8 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     run, whole, seconds = analysis.run, analysis.whole, activities.evaluating_s(analysis)
     loaders = {name: each for name, each in run.total.loaders.items() if each.only_evaluates}
     times = max((each.passes for each in loaders.values()), default=run.work.evaluations)
-    if not (analysis.runs_a_model and run.total.updates and times) or whole.share(seconds) < MUCH:
+    is_judged = analysis.enough_seen and not analysis.misses_gpu  # its share is known even where the verdict is not
+    if not (is_judged and run.total.updates and times) or whole.share(seconds) < MUCH:
         return
     batches = max((each.batches for each in loaders.values()), default=0)
     may_be_backlog = analysis.device != "CPU" and run.framework == "torch" and run.work.backlog_s is None

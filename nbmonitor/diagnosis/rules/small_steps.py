@@ -10,7 +10,7 @@ from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
 
 GROWTH = 4  # a judgement: how many times as large a batch to advise
-# A judgement: with no samples to clear the other lines, only steps this short are put down to their size.
+# A judgement: with no samples of the launches, only steps this short are put down to their size.
 SHORT_STEP_S = 0.02
 
 
@@ -19,7 +19,8 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         return
     step_s = (analysis.tally.active_s - sum(wait.total_s for wait in analysis.waits)) / analysis.steps
     seconds = analysis.unexplained_idle_s
-    is_likely = not analysis.is_sampled and step_s < SHORT_STEP_S and seconds >= (analysis.time.host or 0.0) / 2
+    sees_launches = analysis.is_sampled and analysis.run.framework != "tensorflow"
+    is_likely = not sees_launches and step_s < SHORT_STEP_S and seconds >= (analysis.time.host or 0.0) / 2
     if not (analysis.waits_for_launches or is_likely):
         return
     loader = max(analysis.waits, key=lambda wait: wait.tally.batches).loader if analysis.waits else None

@@ -15,7 +15,6 @@ from nbmonitor.recording.run_recorder import RunRecorder
 
 DEVICES = {"GPU": DEFAULT_GPU_KIND, "TPU": "xla"}
 TESTED_STRATEGIES = ("_DefaultDistributionStrategy", "MirroredStrategy", "OneDeviceStrategy")
-NO_LINES = "TensorFlow does its work outside Python"
 
 
 def is_part_of_loading(run: RunRecorder) -> bool:
@@ -49,5 +48,3 @@ def report_model(run: RunRecorder, model: Model) -> None:
     size = sum(model.parameters.values())
     if all(each.library == model.library and sum(each.parameters.values()) < size for each in run.models):
         run.models_placed((model,))
-        if all(loader.kind == "tf.data" for loader in run.loaders().values()):
-            run.signal_lost("no_lines", NO_LINES)

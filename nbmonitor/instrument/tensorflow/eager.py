@@ -35,6 +35,11 @@ class EagerSteps:
         self._calls: Counter[int] = Counter()  # of each optimizer and model
         self._has_keras_model = False
 
+    @property
+    def is_running(self) -> bool:
+        """On this thread."""
+        return self._inside.on or self._inside.tapes > 0
+
     def count_gradients(self, patches: Patches) -> None:
         patches.wrap(tf.GradientTape, "gradient", self._after(self._differentiated))
         patches.wrap(tf.GradientTape, "__enter__", partial(self._noting_tape, 1))
@@ -68,7 +73,7 @@ class EagerSteps:
 
     def _after(self, count: Function, traced: Function | None = None, only: type = object) -> Callable[..., Function]:
         def wrap(original: Function) -> Function:
-            def step(owner: Any, *args: Any, **kwargs: Any) -> Any:
+            def counted_call(owner: Any, *args: Any, **kwargs: Any) -> Any:
                 run = self._recorder.run
                 if run is None or self._inside.on or not isinstance(owner, only):
                     return original(owner, *args, **kwargs)
@@ -86,7 +91,7 @@ class EagerSteps:
                     self._faults.attempt(compat.EAGER, partial(count, run, owner, args))
                 return result
 
-            return step
+            return counted_call
 
         return wrap
 

@@ -113,10 +113,14 @@ class FunctionHooks:
         if self._stretch:
             self._faults.attempt(FUNCTIONS, self._settle)
 
+    @property
+    def is_running(self) -> bool:
+        """On this thread."""
+        return getattr(self._busy, "on", False)
+
     def _outermost(self) -> RunRecorder | None:
         run = self._recorder.run
-        nested = getattr(self._busy, "on", False)
-        return None if run is None or nested or callers.is_part_of_loading(run) else run
+        return None if run is None or self.is_running or callers.is_part_of_loading(run) else run
 
     def _timed_tracing(self, original: Function) -> Function:
         def trace(*args: Any, **kwargs: Any) -> Any:
@@ -144,7 +148,7 @@ class FunctionHooks:
             self._traced_code.add(code)
 
     def _counted(self, original: Function) -> Function:
-        def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+        def counted_call(function: Any, *args: Any, **kwargs: Any) -> Any:
             run = self._outermost() if tf.executing_eagerly() else None
             graph = run and self._faults.attempt(
                 FUNCTIONS, partial(self._enter, run, function, (*args, *kwargs.values()))
@@ -160,7 +164,7 @@ class FunctionHooks:
                 self._busy.on = False
                 self._faults.attempt(FUNCTIONS, partial(self._leave, run, graph, finished, began))
 
-        return call
+        return counted_call
 
     def _enter(self, run: RunRecorder, function: Any, inputs: tuple[Any, ...]) -> Graph | None:
         """`inputs` are the tensors that it is given, and those that it has captured."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from nbmonitor.instrument.context import HookContext, LibraryHooks
+from nbmonitor.instrument.feeding import PART as FEEDING
 from nbmonitor.instrument.tensorflow import compat
 from nbmonitor.instrument.tensorflow.eager import EagerSteps
 from nbmonitor.instrument.tensorflow.fetches import FetchHooks
 from nbmonitor.instrument.tensorflow.functions import FunctionHooks
+from nbmonitor.instrument.tensorflow.loop import LoopLines
 from nbmonitor.instrument.tensorflow.sources import Sources
 
 
@@ -17,6 +19,8 @@ class TensorFlow(LibraryHooks):
         self._sources = Sources(context)
         self._functions = FunctionHooks(context, self._sources)
         self._eager = EagerSteps(context)
+        self._faults = context.faults
+        self.loop = LoopLines(lambda: self._functions.is_running or self._eager.is_running)
         fetches, add = FetchHooks(context, self._sources), context.installer.add
         add(compat.FETCHES, "tensorflow", partial(fetches.time_fetches, compat.MAKES_ITERATOR, compat.FETCHES_BATCH))
         distributed = (compat.MAKES_DISTRIBUTED_ITERATOR, compat.FETCHES_DISTRIBUTED_BATCH)
@@ -33,6 +37,8 @@ class TensorFlow(LibraryHooks):
         self._sources.begin()
         self._functions.begin()
         self._eager.begin()
+        self.loop.begin()
 
     def collect(self) -> None:
         self._functions.collect()
+        self._faults.attempt(FEEDING, self.loop.collect)
