@@ -16,6 +16,7 @@ FROM_LISTS = (
     "`torch.from_numpy(np.stack(...))` instead.",
 )
 LOADS_A_MODEL = (r".*\.from_pretrained$", "If it loads the same thing each time, load that once, before the loop.")
+SEARCHES_A_FRAME = "It searches the whole table each time. Split it once with `groupby`, and keep the parts in a dict."
 # The first pattern that matches the function's name gives the advice. Each must hold whatever the arguments were.
 IN_LOADING: Table = (
     LOADS_A_MODEL,
@@ -23,6 +24,19 @@ IN_LOADING: Table = (
     (
         r"pandas\.(_LocationIndexer|_\w*Indexer|Series\.__getitem__)",
         "pandas is slow one row at a time. Convert the columns once with `.to_numpy()`, and index those arrays.",
+    ),
+    (r"pandas\.DataFrame\.query$", SEARCHES_A_FRAME),
+    (
+        r"pandas\.DataFrame\.(values|to_numpy)$",
+        "If it converts the same table each time, call `.to_numpy()` once, before training, and index that array.",
+    ),
+    (
+        r"glob\.i?glob$|os\.(listdir|scandir|walk)$|pathlib\.\w+\.(r?glob|iterdir)$",
+        "It lists a folder each time. List it once, before training, and keep the names.",
+    ),
+    (
+        r"zipfile\.ZipFile\.__init__|tarfile\.TarFile\.(open|getmember)$",
+        "If it opens the same archive each time, unpack that once, before training, and read its files.",
     ),
     (r"datasets\.", 'Do the work once with `dataset.map(..., batched=True)`, and then use `with_format("torch")`.'),
     (
@@ -75,7 +89,6 @@ IN_LOOP: Table = (
     FROM_LISTS,
 )
 GENERATOR_WORKERS = 4  # a judgement: as many as Kaggle has cores
-SEARCHES_A_FRAME = "It searches the whole table each time. Split it once with `groupby`, and keep the parts in a dict."
 
 
 def for_line(site: SourceLine) -> str:

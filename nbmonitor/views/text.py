@@ -121,8 +121,10 @@ def expectation(finding: Finding) -> str:
     lead = "expect " if finding.fix else "without it, "
     if finding.code == "slow-loader":
         lead = "with no wait for it, "
-    elif finding.fix.endswith(WHAT_FIX_DOES):
+    elif finding.code == "slow-line" and finding.fix.endswith(WHAT_FIX_DOES):
         lead = "without this line, "
+    elif finding.code == "slow-line" and finding.fix.startswith("If "):
+        lead = "if so, expect "
     return lead + gain(finding.speedup) if finding.speedup else ""
 
 

@@ -29,6 +29,11 @@ from tests.support.results import codes, finding
         ("collate", "return torch.tensor([x.tolist() for x in rows])", "torch.tensor", "np.stack"),
         ("collate", "x = jnp.array(rows)", "jax.array", "NumPy array"),
         ("host", "torch.save(model.state_dict(), path)", "torch.save", "Save less often"),
+        ("item", "rows = self.df.query('id == @i')", "pandas.DataFrame.query", "groupby"),
+        ("item", "row = self.df.values[i]", "pandas.DataFrame.values", "`.to_numpy()` once"),
+        ("item", "name = glob(f'{i}.*')[0]", "glob.glob", "List it once"),
+        ("item", "with ZipFile(path) as archive:", "zipfile.ZipFile.__init__", "unpack that once"),
+        ("host", "kept = torch.cat([kept, scores])", "torch.cat", "join them once"),
         ("host", "torch.cuda.empty_cache()", "torch.empty_cache", "driver"),
         ("host", "score = f1_score(y, guesses)", "sklearn.f1_score", "less often"),
     ],
@@ -42,6 +47,8 @@ def test_advice_fits_the_function_that_was_seen(kind, source, call, advice):
     [
         ("item", "image = self.transform(image)", "torchvision.GaussianBlur.forward"),
         ("item", "x = self.tokenized[i] @ self.basis", None),
+        ("item", "data = archive.read(name)", "zipfile.ZipFile.read"),
+        ("collate", "x = torch.cat(rows)", "torch.cat"),
         ("host", "x = np.log(x)", "numpy.log"),
         ("host", "frame = frame.merge(other)", "pandas.DataFrame.merge"),
         ("host", "observed, reward, *_ = envs.step(action)", "gymnasium.SyncVectorEnv.step"),
@@ -73,6 +80,8 @@ def test_the_gain_of_no_wait_is_not_promised_for_a_cure():
     assert text.expectation(replace(limit, code="more-workers")).startswith("expect 3.0×")
     offer = replace(limit, code="slow-line", fix=offer_to_fix(Loader("loader", "Rows")))
     assert text.expectation(offer).startswith("without this line, 3.0×")
+    assert text.expectation(replace(offer, code="row-by-row")).startswith("expect 3.0×")
+    assert text.expectation(replace(offer, fix="If it is so, do this.")).startswith("if so, expect 3.0×")
 
 
 def test_a_full_queue_clears_the_workers():
