@@ -9,7 +9,7 @@ from itertools import chain, islice
 from nbmonitor.diagnosis import activities, throughput
 from nbmonitor.diagnosis.results import Comparison, Finding, JudgedRun, Speedup
 from nbmonitor.errors import UserError
-from nbmonitor.recording.records import Recording, Run
+from nbmonitor.recording.records import Loader, Recording, Run
 
 LOOK_BACK_RUNS = 10  # a judgement: the test cells and failed tries that may lie between a run and its fix
 CLEARLY_FASTER = 1.2  # a judgement: more than two runs of the same code differ by
@@ -46,14 +46,27 @@ def predecessors(recording: Recording, run: Run) -> Iterator[Run]:
 
 
 def _is_same_work(earlier: Run, run: Run) -> bool:
-    """Both train or both only infer, with a loader of the same name or a model of the same size."""
-    if bool(earlier.total.updates) != bool(run.total.updates):
+    """Both train, generate or only infer, with the same model or on the same data."""
+    if len({(bool(each.total.updates), throughput.generates(each)) for each in (earlier, run)}) > 1:
         return False
-    return bool(set(earlier.loaders) & set(run.loaders)) or _size(earlier) == _size(run)
+    namesakes = [(loader, run.loaders[name]) for name, loader in earlier.loaders.items() if name in run.loaders]
+    if _is_other_model(earlier, run):  # a loader's name alone says little, since every notebook has a `train_loader`
+        return any(_is_same_data(*pair) for pair in namesakes)
+    return bool(namesakes) or _size(earlier) == _size(run)
+
+
+def _is_other_model(earlier: Run, run: Run) -> bool:
+    return _differ([_size(earlier), _size(run)])
 
 
 def _size(run: Run) -> int:
-    return sum(sum(model.parameters.values()) for model in run.models)
+    """Of its largest model."""
+    return max((sum(model.parameters.values()) for model in run.models), default=0)
+
+
+def _is_same_data(earlier: Loader, later: Loader) -> bool:
+    examples = [(each.length or 0) * (each.batch_size or 0) for each in (earlier, later)]
+    return earlier.dataset == later.dataset and not _differ(examples)
 
 
 def compare(earlier: JudgedRun, later: JudgedRun) -> Comparison | None:
@@ -73,7 +86,8 @@ def compare(earlier: JudgedRun, later: JudgedRun) -> Comparison | None:
     if unit == "steps/s" and not all(examples) and _differ([run.work.input_values for run in (before, after)]):
         return None
     rate_before, rate_after = both[0][unit] / seconds[0], both[1][unit] / seconds[1]
-    advised, standing = earlier.advice * is_telling(later, rate_after / rate_before), set(map(_subject, later.findings))
+    advised = earlier.advice * (is_telling(later, rate_after / rate_before) and not _is_other_model(before, after))
+    standing = set(map(_subject, later.findings))
     by_settings = (finding for finding in advised if _settings_followed(finding, before, after))
     changed = (
         finding for finding in advised if finding.loader not in after.fixes

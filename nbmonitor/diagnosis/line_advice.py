@@ -15,7 +15,10 @@ FROM_LISTS = (
     "If you give it a Python list, it copies one number at a time. For a list of arrays, use "
     "`torch.from_numpy(np.stack(...))` instead.",
 )
-LOADS_A_MODEL = (r".*\.from_pretrained$", "If it loads the same thing each time, load that once, before the loop.")
+LOADS_A_MODEL = (
+    r".*\.(from_pretrained|create_model|load_model|SentenceTransformer\.__init__)$|transformers\.pipeline$",
+    "If it loads the same thing each time, load that once, before the loop.",
+)
 SEARCHES_A_FRAME = "It searches the whole table each time. Split it once with `groupby`, and keep the parts in a dict."
 # The first pattern that matches the function's name gives the advice. Each must hold whatever the arguments were.
 IN_LOADING: Table = (
@@ -56,7 +59,9 @@ IN_LOADING: Table = (
     (r"copy\.deepcopy", "Copy only the parts that you change."),
     FROM_LISTS,
 )
+SAVES = r"torch\.save$|\w+\.\w*\.?(save_pretrained|save_checkpoint)"
 TRAINERS_OWN: Table = (
+    (SAVES, "The trainer saves here. Save less often, with `save_steps` or in its checkpoint callback."),
     (
         r"transformers\.Trainer",
         "This is the trainer's own work: raise `logging_steps` and `save_steps`, or the batch size.",
@@ -74,7 +79,7 @@ TRAINERS_OWN: Table = (
 # Only calls that exist to keep records, which no step needs, may be made less often.
 IN_LOOP: Table = (
     LOADS_A_MODEL,
-    (r"torch\.save$|\w+\.\w*\.?(save_pretrained|save_checkpoint)|pandas\.\w+\.to_csv", "Save less often."),
+    (SAVES + r"|pandas\.\w+\.to_csv", "Save less often."),
     (r"gc\.collect", "Collect less often. Tensors are freed without it, unless they refer to each other."),
     (r"torch\.empty_cache", "Empty the cache less often: it makes PyTorch ask the driver for the same memory again."),
     (r"sklearn\.\w*(_score|_error|_loss|_report|_matrix)$", "Keep the outputs, and compute this metric less often."),
@@ -96,7 +101,7 @@ def for_line(site: SourceLine) -> str:
     is_loading = site.feeds_model or site.kind in ("sampler", "item", "collate")
     if is_loading and function.startswith("pandas.") and re.search(r"\[[^\]]*(==|\.isin\()", site.source):
         return SEARCHES_A_FRAME
-    table = IN_LOADING if is_loading else IN_LOOP + TRAINERS_OWN * (site.location is None)
+    table = IN_LOADING if is_loading else TRAINERS_OWN * (site.location is None) + IN_LOOP
     return next((advice for pattern, advice in table if re.match(pattern, function)), "")
 
 

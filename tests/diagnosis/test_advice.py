@@ -29,6 +29,8 @@ from tests.support.results import codes, finding
         ("collate", "return torch.tensor([x.tolist() for x in rows])", "torch.tensor", "np.stack"),
         ("collate", "x = jnp.array(rows)", "jax.array", "NumPy array"),
         ("host", "torch.save(model.state_dict(), path)", "torch.save", "Save less often"),
+        ("host", "", "transformers.PreTrainedModel.save_pretrained", "`save_steps`"),
+        ("host", "pipe = pipeline('ner')", "transformers.pipeline", "load that once"),
         ("item", "rows = self.df.query('id == @i')", "pandas.DataFrame.query", "groupby"),
         ("item", "row = self.df.values[i]", "pandas.DataFrame.values", "`.to_numpy()` once"),
         ("item", "name = glob(f'{i}.*')[0]", "glob.glob", "List it once"),

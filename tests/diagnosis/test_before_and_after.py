@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from nbmonitor.diagnosis.comparison import predecessors
 from nbmonitor.diagnosis.summary import Diagnoser, summarize
 from nbmonitor.errors import UserError
-from nbmonitor.recording.records import Location, Recompiled, SourceLine
+from nbmonitor.recording.records import Location, Model, Recompiled, SourceLine
 from nbmonitor.recording.tally import Calls
 from nbmonitor.views import text
 from tests.support.player import LOADER, Player
@@ -46,6 +47,36 @@ def test_a_fix_is_compared_with_the_slow_run_whatever_lies_between(between):
     comparison = summarize(recording_of(slow, *between, fixed)).runs[-1].comparison
     assert (comparison.before, comparison.finding) == ("slow", "slow-line")
     assert comparison.gain == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "data", "expected"),
+    [
+        (1000, {"dataset": "TensorDataset"}, "slow-line"),
+        (1100, {}, "slow-line"),
+        (9000, {}, None),
+        (9000, {"dataset": "Texts"}, "not compared"),
+        (9000, {"length": 500}, "not compared"),
+    ],
+)
+def test_another_model_is_compared_only_on_the_same_data_and_proves_no_advice(parameters, data, expected):
+    def with_model(run, size, **loader):
+        loaders = {name: replace(each, **{"length": 20} | loader) for name, each in run.loaders.items()}
+        return replace(run, models=(Model("model", {"cpu": size}),), loaders=loaders)
+
+    recording = recording_of(slow, fixed)
+    runs = (with_model(recording.runs[0], 1000), with_model(recording.runs[1], parameters, **data))
+    comparison = summarize(replace(recording, runs=runs)).runs[-1].comparison
+    assert (comparison.finding if comparison else "not compared") == expected
+
+
+def test_generating_is_not_compared_with_scoring():
+    def generation(player):
+        evaluation(player)
+        player.run.calls_seen(Calls(calls=20, begun=1, examples=1, continued=19, generated=20))
+
+    recording = recording_of(evaluation, generation, evaluation)
+    assert list(predecessors(recording, recording.runs[2])) == [recording.runs[0]]
 
 
 def after_compiling(cell, seconds=30):
