@@ -142,7 +142,7 @@ def _work_done(run: Run) -> dict[str, float]:
     evaluated = sum(each.samples for each in others if has_training_loader or each.only_evaluates)
     return {
         "tokens/s": throughput.tokens(run, total) * throughput.generates(run),
-        "samples/s": throughput.examples(run, total) - evaluated,
+        "samples/s": max(0, throughput.examples(run, total) - evaluated),
         "steps/s": run.steps,
     }
 

@@ -6,6 +6,7 @@ from nbmonitor.recording.records import Run
 from nbmonitor.recording.tally import Tally
 
 MODELS_IN_A_STEP = 3  # a judgement: with more calls for each one of the largest model, other work is going on
+MOST_APART = 0.25  # a judgement: some libraries read ahead, and so end each pass an update or two early
 
 
 def generates(run: Run) -> bool:
@@ -16,6 +17,8 @@ def generates(run: Run) -> bool:
 def examples(run: Run, tally: Tally) -> int:
     """0 where they are not known. Without a loader, only inference has every call counted."""
     calls = run.total.calls
+    if run.total.updates_apart > MOST_APART * run.total.updates:
+        return 0
     is_counted = not run.total.updates and MODELS_IN_A_STEP * calls.calls >= run.total.forwards
     return tally.samples or tally.calls.examples * is_counted
 

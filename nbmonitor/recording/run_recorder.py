@@ -37,6 +37,7 @@ class _Account:
     thread: int = 0
     ends_at_batch: int = 0  # of the pass under way, counted as `tally` counts
     began_with: tuple[int, int] = (0, 0)  # its batches and the run's updates, as its latest pass began
+    is_exhausted: bool = False
 
 
 class _LeftOut(NamedTuple):
@@ -98,6 +99,8 @@ class RunRecorder:
     _first_call_at: float | None = None
     _first_step_s: float = 0.0  # counted as warm-up, until the next step shows how much of it was usual
     _accounts: dict[str, _Account] = field(default_factory=dict)
+    _exhausted_at_update: int | None = None  # while no loader has a pass under way
+    _updates_apart: int = 0  # in earlier such stretches
     _timed_s: dict[str, float] = field(default_factory=dict)
     _loop_s: dict[str, float] = field(default_factory=dict)
     _loop_squares: float = 0.0
@@ -117,7 +120,9 @@ class RunRecorder:
         """Loaders made again under one name count as one, and so do all those past a limit."""
         if loader.name not in self._accounts and len(self._accounts) >= MAX_LOADERS:
             loader = replace(loader, name="other loaders")
+        self._updates_apart, self._exhausted_at_update = self._updates_apart_from_loaders(), None
         account = self._accounts.setdefault(loader.name, _Account(loader, loader))
+        account.is_exhausted = False
         if account.declared is not loader:
             account.declared, account.loader = loader, replace(loader, repeats=account.loader.repeats)
         account.thread = get_ident()
@@ -184,12 +189,19 @@ class RunRecorder:
 
     def pass_ended(self, current: Pass, exhausted: bool) -> None:
         current.delivered_at, current.account.ends_at_batch = None, 0
+        current.account.is_exhausted = exhausted
+        if self._exhausted_at_update is None and all(each.is_exhausted for each in list(self._accounts.values())):
+            self._exhausted_at_update = self.updates
         # Takes back what the workers' end markers added to the last depths, and the reading that found no batch.
         while exhausted and current.depths:
             batches_then, depth = current.depths.pop()
             to_come = current.tally.batches - batches_then
             current.tally.queue.total -= max(0, depth - to_come)
             current.tally.queue.weight -= to_come == 0
+
+    def _updates_apart_from_loaders(self) -> int:
+        since = self._exhausted_at_update
+        return self._updates_apart + (0 if since is None else self.updates - since)
 
     def loader_described(self, current: Pass, batches_left: int | None = None, **facts: Any) -> None:
         current.account.loader = replace(current.loader, **facts)
@@ -426,7 +438,7 @@ class RunRecorder:
                 end, warmup_s = max(end, now), warmup_s + max(0.0, now - began)
         times = (end - self.started_at, between_s, warmup_s)
         more: dict[str, Any] = {**self._timed_s, "calls": replace(self._calls), "masks": replace(self._masks)}
-        more["loop_squares"] = self._loop_squares
+        more |= {"loop_squares": self._loop_squares, "updates_apart": self._updates_apart_from_loaders()}
         return Tally(*times, self.updates, self.forwards, loaders, {}, dict(self._loop_s), **more)
 
     def record(self, id: int, start_s: float, total: Tally, recent: Tally | None) -> Run:

@@ -145,6 +145,7 @@ class Tally:
     calls: Calls = field(default_factory=Calls)
     masks: Masks = field(default_factory=Masks)
     loop_squares: float = 0.0  # of the seconds that each sample in `loop` stands for
+    updates_apart: int = 0  # made after every loader had run out, as on the batches that `itertools.cycle` keeps
     waited_in_graphs_s: float = 0.0  # for batches, where samples cannot tell that from the model's work
 
     def sampling_error(self, share: float) -> float:

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from torch import nn
@@ -95,3 +97,10 @@ def test_the_size_of_an_input_is_known_where_its_batch_could_be_any_side():
             model(torch.ones(5, 8, 4))[0].sum().backward()
             optimizer.step()
     assert monitor._engine.settled_recording().latest.work.input_values == 5 * 8 * 4
+
+
+@pytest.mark.parametrize(("turns", "is_counted"), [(1, True), (5, False)])
+def test_batches_that_are_kept_and_used_again_give_no_rate_of_samples(turns, is_counted):
+    with nbmonitor.monitor() as monitor:
+        train(itertools.islice(itertools.cycle(DataLoader(Rows(40), batch_size=4)), 10 * turns + 1))
+    assert (only_run(monitor)["samples_per_s"] is not None) is is_counted

@@ -64,6 +64,19 @@ def test_a_model_that_is_made_anew_for_each_call_warms_up_only_once(gpu):
     assert watch(job)["time_s"]["warmup"] < 0.6
 
 
+def test_waiting_for_work_that_has_no_module_and_no_optimizer_is_not_blamed(gpu):
+    bank, nearest = torch.ones(8, 4).cuda(), []
+
+    def job():
+        for (x,) in DataLoader(TensorDataset(torch.ones(80, 4))):
+            gpu.launch(0.03)
+            scores = torch.nn.functional.normalize(x.cuda()) @ bank.T
+            nearest.append(scores.argmax(1).cpu())
+
+    run = watch(job, interval=0.1)
+    assert (run["headline"][:8], codes(run["findings"], alarms_only=True)) == ("GPU busy", [])
+
+
 def test_steps_that_are_all_long_have_no_warm_up(gpu):
     run = watch(Training(4, step_s=0.3).then(lambda _, loss: loss.item()))
     assert run["time_s"]["warmup"] < 0.1

@@ -95,7 +95,8 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     for line in costly:
         feeds = line.site.feeds_model
         alike = [each for each in costly if each.site.feeds_model == feeds]
-        evidence = f"The model stands idle for it {words.duration(line.seconds / max(1, analysis.steps))} a step"
+        turns, turn = (analysis.steps, "step") if analysis.steps else (max(1, analysis.tally.batches), "batch")
+        evidence = f"The model stands idle for it {words.duration(line.seconds / turns)} a {turn}"
         evidence += f"{_under(line)}." + " The step needs its result, so it counts as loading." * feeds
         evidence += AROUND_MODEL if analysis.is_around_model(line) else BESIDE_MODEL * analysis.calls_model(line)
         gain = cost_model.gain_in_loop(analysis, line.seconds)

@@ -19,12 +19,13 @@ from nbmonitor.instrument.pytorch.modules import parameters_of
 from nbmonitor.instrument.pytorch.steps import StepHooks
 from nbmonitor.line_profiler.operands import called_name, operands, words_of
 from nbmonitor.line_profiler.stack_sample import PHASES, Role, StackSample
-from nbmonitor.recording.records import LineKind
+from nbmonitor.recording.records import LineKind, Model
 from nbmonitor.recording.run_recorder import RunRecorder
 from nbmonitor.recording.tally import AHEAD, EXCHANGE, HIDDEN, LONG_CALL, STREAMING, UNSEEN
 
 # Judgement: a line is looked into at these samples of it: at the first, its variables may not exist yet.
 INSPECT_AT = (1, 3, 20)
+BATCHES_WITHOUT_MODEL = 3  # judgement: by then a module or an optimizer would have been seen
 READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "float", "save", "state_dict", "clone"})
 TENSOR_LIBRARIES = ("torch.", "einops.")
 FILE_FUNCTIONS = ("torch.save", "torch.load")
@@ -38,11 +39,12 @@ class LoopLines:
     def __init__(self, idle: IdleTimer, steps: StepHooks) -> None:
         self._idle = idle
         self._steps = steps
-        self._kinds: dict[tuple[str, int], tuple[int, LineKind]] = {}
-        self._readers: tuple[LoopFlow, Evaluation] | None = None
+        self.begin()
 
     def begin(self) -> None:
-        self._kinds, self._readers = {}, None
+        self._kinds: dict[tuple[str, int], tuple[int, LineKind]] = {}
+        self._readers: tuple[LoopFlow, Evaluation] | None = None
+        self._look_at_batch = BATCHES_WITHOUT_MODEL
 
     def collect(self) -> None:
         for reader in self._readers or ():
@@ -62,6 +64,8 @@ class LoopLines:
             return UNSEEN
         if sample.here and sample.role is Role.FORWARD and not run.models:
             self._steps.place_running_model(run)
+        if not run.models and (frame := sample.frame):
+            self._place_loose_tensors(run, frame, sample.position.line)
         on_gpu = bool(run.gpu_indices)
         if sample.role in PHASES and not (on_gpu and sample.role is Role.FORWARD):
             return self._of_model(run, sample, sample.role)
@@ -86,6 +90,19 @@ class LoopLines:
             return HIDDEN
         # After a long call we learn only that the GPU is idle by now. The diagnosis settles for how long it has been.
         return source_lines.key_of(run, sample.position, kind, run.clock() - (run.updated_at or run.last_at))
+
+    def _place_loose_tensors(self, run: RunRecorder, frame: FrameType, line: int) -> None:
+        """Work on a GPU needs neither a module nor an optimizer. Unless it is known, waits for it would be blamed."""
+        batches = run.latest_pass.tally.batches if run.latest_pass else 0
+        if batches >= self._look_at_batch:
+            self._look_at_batch = batches + 1 + batches // 8
+            with unobserved():
+                tensors = (each for each in operands(frame, line).reads.values() if issubclass(type(each), Tensor))
+                device = next((each.device for each in tensors if each.device.type in self._idle.accelerators), None)
+            if device:
+                run.step()
+                run.models_placed((Model("model", {str(device): 0}, is_unnamed=True),), device.type)
+                self._kinds = {}
 
     def _gpu_is_busy(self, run: RunRecorder, sample: StackSample) -> bool:
         return sample.here is not None and any(
