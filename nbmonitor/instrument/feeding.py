@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from types import FrameType
+from types import CodeType, FrameType
 
 from nbmonitor.line_profiler import data_flow
 from nbmonitor.line_profiler.names import user_frames
+from nbmonitor.line_profiler.operands import works_for_call
 from nbmonitor.line_profiler.stack_sample import StackSample
 from nbmonitor.recording.records import SourceLine
 from nbmonitor.recording.run_recorder import RunRecorder
@@ -16,9 +17,7 @@ from nbmonitor.recording.run_recorder import RunRecorder
 PART = "following the results of lines"
 WORTH_READING = 3  # judgement: the samples that make a line worth reading about
 Place = tuple[str, int]  # a file and a line
-CallSites = dict[
-    tuple[int, int], Place
-]  # by the id of their code, which is slow to hash, and their instruction's offset
+CallSites = dict[tuple[CodeType, int], Place]  # by their code and their instruction's offset
 
 
 class FeedingLines:
@@ -52,12 +51,12 @@ def _judged(line: SourceLine, callers: CallSites, model_calls: CallSites) -> Sou
 
 
 def _makes_an_argument(callers: CallSites, model_calls: CallSites) -> bool:
-    """As in `step(get_batch())`: what a statement does before it calls the model is done for that call."""
+    """On the model's own line, as in `step(get_batch())` or `for x in batches(): step(x)`."""
     return any(
-        code == model_code and offset < model_offset and data_flow.is_one_statement(*place, model_line)
-        for (code, offset), place in callers.items()
+        code is model_code and works_for_call(code, offset, model_offset)
+        for code, offset in callers
         if (code, offset) not in model_calls
-        for (model_code, model_offset), (_, model_line) in model_calls.items()
+        for model_code, model_offset in model_calls
     )
 
 
@@ -71,4 +70,4 @@ def feeds(place: Place, model_places: Iterable[Place]) -> bool:
 
 def calls_around(frame: FrameType) -> CallSites:
     """The user's, from that frame outwards."""
-    return {(id(each.f_code), each.f_lasti): (each.f_code.co_filename, each.f_lineno) for each in user_frames(frame)}
+    return {(each.f_code, each.f_lasti): (each.f_code.co_filename, each.f_lineno) for each in user_frames(frame)}

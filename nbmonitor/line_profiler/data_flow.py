@@ -24,22 +24,11 @@ class Statement:
     adds_to: frozenset[str]
     inside: tuple[ast.AST, ...]  # the blocks around it, outermost first
     has_comprehension: bool  # or a call of `map`
-    is_head: bool
-
-    @property
-    def begins_loop(self) -> bool:
-        return self.is_head and isinstance(self.inside[-1], LOOPS)
+    begins_loop: bool
 
 
 def lines_feeding(filename: str, line: int) -> frozenset[int]:
     return _lines_feeding(_source(filename), line)
-
-
-def is_one_statement(filename: str, line: int, other_line: int) -> bool:
-    """Whether both lines are in one statement, which shares them with nothing but the heads of blocks."""
-    on_either = [each for each in _statements_of(_source(filename)) if line in each.lines or other_line in each.lines]
-    is_shared = any(line in each.lines and other_line in each.lines for each in on_either)
-    return is_shared and sum(not each.is_head for each in on_either) <= 1
 
 
 def goes_through_items(filename: str, line: int, model_lines: set[int]) -> bool:
@@ -181,4 +170,5 @@ def _statement(parts: list[ast.stmt | ast.expr], inside: tuple[ast.AST, ...]) ->
     has_comprehension = any(_is_comprehension(node) for part in parts for node in ast.walk(part))
     reads.discard("self")
     names = (frozenset(reads), frozenset(replaces - adds_to), frozenset(adds_to))
-    return Statement(lines, *names, inside, has_comprehension, is_head=isinstance(parts[0], ast.expr))
+    begins_loop = isinstance(parts[0], ast.expr) and isinstance(inside[-1], LOOPS)
+    return Statement(lines, *names, inside, has_comprehension, begins_loop)

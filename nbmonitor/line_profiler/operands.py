@@ -78,21 +78,34 @@ def words_of(code: CodeType, line: int) -> set[str]:
 
 
 @functools.lru_cache(maxsize=512)
-def _call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
-    """The instructions of the call at that offset, from the global with which it begins. Empty for any other."""
+def _whole_call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """The instructions of the call at that offset, with those of its arguments. Only its own, if it is no call."""
     instructions = [each for _, each in instructions_of(code, code.co_filename)]
     at = bisect.bisect_right(instructions, offset, key=lambda each: each.offset) - 1
     at += instructions[at].opname == "PRECALL"  # Python 3.11 calls built-in functions from there
-    if not instructions[at].opname.startswith("CALL"):
-        return []
     added = 0  # to the stack, from an instruction to the call's end; the whole call adds one value
-    for index in range(at, -1, -1):
+    for index in range(at, -1, -1) if instructions[at].opname.startswith("CALL") else ():
         each = instructions[index]
         added += dis.stack_effect(each.opcode, each.arg, jump=False)
         if added >= 1:
-            call = instructions[index + (each.opname == "PUSH_NULL") : at + 1]
-            return call if call[0].opname in ("LOAD_GLOBAL", "LOAD_NAME") else []
-    return []
+            return instructions[index + (each.opname == "PUSH_NULL") : at + 1]
+    return [instructions[at]]
+
+
+def _call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """Empty unless it is a call that begins with a global."""
+    call = _whole_call_at(code, offset)
+    return call if call[1:] and call[0].opname in ("LOAD_GLOBAL", "LOAD_NAME") else []
+
+
+@functools.lru_cache(maxsize=512)
+def works_for_call(code: CodeType, offset: int, call_offset: int) -> bool:
+    """Whether that instruction makes an argument of the call, or the next item of a loop on the call's own line."""
+    call, own = _whole_call_at(code, call_offset), _whole_call_at(code, offset)[-1]
+    lines = {
+        line for line, each in instructions_of(code, code.co_filename) if each.offset in (own.offset, call[-1].offset)
+    }
+    return own.offset < call[-1].offset and (call[0].offset < own.offset or (own.opname, len(lines)) == ("FOR_ITER", 1))
 
 
 def called_name(code: CodeType, offset: int) -> str | None:

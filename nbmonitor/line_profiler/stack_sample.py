@@ -119,7 +119,7 @@ class StackSample(NamedTuple):
     code: CodeType | None = None  # the user's innermost
     instruction: int = 0  # its offset in that code
     callers: tuple[tuple[str, int], ...] = ()  # the file and line of each of the user's frames, innermost first
-    calls: tuple[tuple[int, int], ...] = ()  # for each of those, the id of its code and its instruction's offset
+    calls: tuple[tuple[CodeType, int], ...] = ()  # for each of those, its code and its instruction's offset
     in_long_call: bool = False  # it went on running for a tick or more, with no Python in between
     here: FrameType | None = None  # where the training thread stands now, if the sample is taken on that thread
     device_work: DeviceWork | None = None
@@ -163,7 +163,7 @@ def _sample_of(stack: Stack) -> StackSample:
     under: Stack = []  # library frames inside the user's line, innermost first
     doing, in_item, line, instruction = Role.USER if stack else Role.OURS, False, 0, 0
     callers: list[tuple[str, int]] = []
-    calls: list[tuple[int, int]] = []
+    calls: list[tuple[CodeType, int]] = []
     in_sampler, namespace = False, {}
     for entry in stack:
         code = entry[0]
@@ -182,7 +182,7 @@ def _sample_of(stack: Stack) -> StackSample:
         in_sampler = in_sampler or name == DRAWS_INDICES
         if role is Role.USER:
             callers.append((code.co_filename, entry[2] or code.co_firstlineno))
-            calls.append((id(code), entry[1]))
+            calls.append(entry[:2])
             if user is None:
                 user, instruction, line, namespace = code, entry[1], callers[0][1], entry[3]
             if name == "<module>":
