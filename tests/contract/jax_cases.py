@@ -279,6 +279,19 @@ def compiled(how):
     return _summary(monitor)
 
 
+def compiled_under_pmap():
+    def total(x):
+        for _ in range(12):
+            x = jnp.tanh(x - x.mean())
+        return x.sum()
+
+    mapped = jax.pmap(total)
+    with nbmonitor.monitor(record=False) as monitor:
+        for number in range(1, 21):
+            mapped(np.ones((1, number), np.float32))
+    return _summary(monitor)
+
+
 def what_a_program_could_notice(is_watched):
     """The compilations, whether a donated buffer is reused, and whether dropped results are freed."""
     events = []

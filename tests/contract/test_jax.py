@@ -172,6 +172,11 @@ def test_compiling_again_and_again(case, how, reason, advice):
     assert advice in first.fix
 
 
+def test_compiling_under_pmap_names_the_users_function(case):
+    first = case("compiled_under_pmap").findings[0]
+    assert (first.title.endswith("total` was compiled 20 times"), "another shape" in first.evidence) == (True, True)
+
+
 def test_compiling_for_two_shapes_is_warm_up(case):
     run = case("compiled", "twice")
     assert run.time_s.warmup > run.duration_s / 2

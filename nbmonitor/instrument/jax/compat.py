@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import traceback
 from collections.abc import Callable
@@ -68,6 +69,14 @@ def function_of(jitted: Any) -> Any:
 def is_pmapped(function: Any) -> bool:
     """From JAX 0.8 on, `pmap` jits a function of its own around the user's."""
     return getattr(function, "__module__", None) in ("jax._src.pmap", "jax._src.linear_util")
+
+
+def function_under_pmap(function: Any) -> Any:
+    """As it was given to `pmap`. Any other function is returned as it is."""
+    if not is_pmapped(function):
+        return function
+    held = inspect.getclosurevars(inspect.unwrap(function)).nonlocals.get("fun")
+    return getattr(held, "f", function)
 
 
 def calls_compiled_ahead(frame: FrameType) -> bool:

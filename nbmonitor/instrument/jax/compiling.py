@@ -87,7 +87,7 @@ class Compilations:
         if function is None or not work.is_complete:
             return
         run.started_with_warmup(work.seconds)
-        if (code := code_of(function)) is None:
+        if (code := code_of(compat.function_under_pmap(function))) is None:
             return
         shapes = [f"{getattr(each, 'shape', '')}{getattr(each, 'dtype', '')}" for each in inputs]
         earlier, self._earlier[code] = self._earlier.get(code), (weakref.ref(function), shapes)
