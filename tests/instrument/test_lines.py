@@ -235,7 +235,7 @@ def test_the_path_for_other_systems_gets_blocked_lines(monkeypatch):
 @pytest.mark.alone
 def test_a_thread_alone_never_bills_a_line_for_the_python_before_it():
     seconds = []
-    monitor = on_another_thread(lambda: seconds.extend(DataLoader(Mixed(120), batch_size=4)))
+    monitor = on_another_thread(lambda: seconds.extend(DataLoader(Mixed(280), batch_size=4)))
     sampled, truth = sampled_shares(monitor, Mixed), true_shares(seconds)
     assert all(share <= true + 0.05 for share, true in zip(sampled, truth, strict=True))
     assert sampled[2:4] == pytest.approx(truth[2:4], abs=0.05)
