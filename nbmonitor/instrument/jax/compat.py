@@ -75,8 +75,8 @@ def function_under_pmap(function: Any) -> Any:
     """As it was given to `pmap`. Any other function is returned as it is."""
     if not is_pmapped(function):
         return function
-    held = inspect.getclosurevars(inspect.unwrap(function)).nonlocals.get("fun")
-    return getattr(held, "f", function)
+    held = inspect.getclosurevars(inspect.unwrap(function)).nonlocals.get("fun", function)
+    return held if callable(held) else getattr(held, "f", function)  # JAX 0.10 keeps it in a `WrappedFun`
 
 
 def calls_compiled_ahead(frame: FrameType) -> bool:
