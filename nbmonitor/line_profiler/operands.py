@@ -83,8 +83,10 @@ def _whole_call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
     instructions = [each for _, each in instructions_of(code, code.co_filename)]
     at = bisect.bisect_right(instructions, offset, key=lambda each: each.offset) - 1
     at += instructions[at].opname == "PRECALL"  # Python 3.11 calls built-in functions from there
+    if not instructions[at].opname.startswith("CALL"):
+        return [instructions[at]]
     added = 0  # to the stack, from an instruction to the call's end; the whole call adds one value
-    for index in range(at, -1, -1) if instructions[at].opname.startswith("CALL") else ():
+    for index in range(at, -1, -1):
         each = instructions[index]
         added += dis.stack_effect(each.opcode, each.arg, jump=False)
         if added >= 1:
@@ -102,10 +104,9 @@ def _call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
 def works_for_call(code: CodeType, offset: int, call_offset: int) -> bool:
     """Whether that instruction makes an argument of the call, or the next item of a loop on the call's own line."""
     call, own = _whole_call_at(code, call_offset), _whole_call_at(code, offset)[-1]
-    lines = {
-        line for line, each in instructions_of(code, code.co_filename) if each.offset in (own.offset, call[-1].offset)
-    }
-    return own.offset < call[-1].offset and (call[0].offset < own.offset or (own.opname, len(lines)) == ("FOR_ITER", 1))
+    lines = {each.offset: line for line, each in instructions_of(code, code.co_filename)}
+    gives_its_items = own.opname == "FOR_ITER" and lines[own.offset] == lines[call[-1].offset]
+    return own.offset < call[-1].offset and (call[0].offset < own.offset or gives_its_items)
 
 
 def called_name(code: CodeType, offset: int) -> str | None:

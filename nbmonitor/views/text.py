@@ -157,9 +157,8 @@ def before_and_after(comparison: Comparison, run: RunSummary) -> str:
     unit = "training samples/s" if may_evaluate else comparison.unit
     rates = f"{words.number(comparison.rate_before)} → {words.number(comparison.rate_after)} {unit}"
     rates += " with pauses counted" * comparison.with_pauses
-    sentence = (
-        f"Since {comparison.before}: {rates}, {comparison.gain:.1{'f' if comparison.gain >= 0.1 else 'g'}}× as fast."
-    )
+    times = f"{comparison.gain:.1f}" if comparison.gain >= 0.1 else f"{comparison.gain:.1g}"  # never "0.0"
+    sentence = f"Since {comparison.before}: {rates}, {times}× as fast."
     if predicted := comparison.predicted:
         expected = words.number(comparison.rate_before * predicted.expected)
         sentence += f" The advice predicted {expected} {unit}, or {gain(predicted)}."

@@ -19,17 +19,17 @@ class LoopLines:
         self._feeding = None
 
     def collect(self) -> None:
-        if work := self._steps.work:
-            work.read_source()
+        if purposes := self._steps.purposes:
+            purposes.read_source()
             if feeding := self._feeding:
-                feeding.read_source(work.model_calls)
+                feeding.read_source(purposes.model_calls)
 
     def key(self, run: RunRecorder, sample: StackSample, weight_s: float) -> str:
         is_at_call = (id(sample.code), sample.instruction) in self._steps.calling_instructions
         unjitted = self._steps.launches.unjitted(sample)
         is_calling = is_at_call or sample.role in PHASES or (sample.role is Role.JAX and not unjitted)
-        if work := self._steps.work:
-            work.saw(sample, weight_s, is_calling)
+        if purposes := self._steps.purposes:
+            purposes.saw(sample, weight_s, is_calling)
         # A call that has taken over the last results, and still has not returned, is most likely waiting for room.
         if sample.device_work or (is_calling and sample.device_work is None):
             return HIDDEN

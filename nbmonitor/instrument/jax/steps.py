@@ -24,7 +24,7 @@ from nbmonitor.instrument.jax.backlog import Backlog, ends_of
 from nbmonitor.instrument.jax.compat import CALLS, GRADIENTS
 from nbmonitor.instrument.jax.compiling import Compilations, code_of
 from nbmonitor.instrument.jax.launches import Launches
-from nbmonitor.instrument.jax.work import Work
+from nbmonitor.instrument.jax.purposes import CallPurposes
 from nbmonitor.line_profiler.names import user_frames
 from nbmonitor.patches import Function, Patches
 from nbmonitor.recording.records import DEFAULT_GPU_KIND, Model
@@ -67,7 +67,7 @@ class Steps:
         self.backlog, self.launches = Backlog(), Launches()
         self._gradients = Jitted(given_back=1)  # so it outranks a function that only evaluates
         self.calling_instructions: set[tuple[int, int]] = set()  # the code's id, since hashing code is slow
-        self.work: Work | None = None  # from the model's first call on
+        self.purposes: CallPurposes | None = None  # from the model's first call on
         self._by_object: weakref.WeakKeyDictionary[Any, tuple[Jitted | None]] = weakref.WeakKeyDictionary()
         self._by_code: dict[object, Jitted] = {}
         self._model: Jitted | None = None
@@ -163,13 +163,13 @@ class Steps:
             updates = known.uncounted if known.given_back else 0
             known.uncounted -= updates
             run.step(1, updates)
-            if known.batch_at is not None and self.work and (rows := self._rows_in(inputs, known.batch_at)):
-                self.work.inferred(rows, known.uncounted)
+            if known.batch_at is not None and self.purposes and (rows := self._rows_in(inputs, known.batch_at)):
+                self.purposes.inferred(rows, known.uncounted)
                 known.uncounted = 0
         elif known and get_ident() == run.step_thread:
             run.step()
-            if self.work and run.updates:
-                self.work.other_called(caller)
+            if self.purposes and run.updates:
+                self.purposes.other_called(caller)
 
     def _study(self, run: RunRecorder, known: Jitted, given: Any, results: list[Any], caller: FrameType) -> None:
         inputs = tree_leaves(given)
@@ -183,17 +183,17 @@ class Steps:
         on_either_side = [each for each in inputs if type(each) in (self._array, np.ndarray)]
         known.arguments = tuple(map(weakref.ref, on_either_side)) * (known.calls < STUDIED_CALLS)
         if self._model is None or known is self._model or known.rank > self._model.rank:
-            work = self.work = self.work or Work(run)
+            purposes = self.purposes = self.purposes or CallPurposes(run)
             if known.calls == STUDIED_CALLS:
                 batch = {id(each): each.size for each in on_either_side if id(each) not in earlier}
                 run.work_described(input_values=sum(batch.values()))
                 if not known.given_back:
                     known.batch_at = next((n for n, each in enumerate(_positional(given)) if id(each) in batch), None)
-                    work.independence.model_called(caller)
+                    purposes.independence.model_called(caller)
             if known is not self._model and run.updates:  # the function before it has counted the earlier steps
                 known.uncounted = 1
             self._model = known
-            work.model_calls = calls_around(caller)
+            purposes.model_calls = calls_around(caller)
             run.models_placed((model := _model_of(arrays, results),), _kind_of(model), can_be_asked=False)
 
     def _rows_in(self, inputs: Any, position: int) -> int:

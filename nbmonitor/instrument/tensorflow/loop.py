@@ -13,7 +13,7 @@ from nbmonitor.recording.tally import HIDDEN, UNSEEN
 
 LIBRARIES = ("tensorflow.", "keras.")
 CALLS_A_GRAPH = re.compile(r"tensorflow\.(\w*Function\.)?__call__")
-BESIDE_MODEL = re.compile(r"keras\.(CallbackList|\w+DataAdapter)\.")
+CALLBACKS_OR_SET_UP = re.compile(r"keras\.(CallbackList|\w+DataAdapter)\.")
 
 
 class LoopLines:
@@ -32,16 +32,16 @@ class LoopLines:
 
     def key(self, run: RunRecorder, sample: StackSample, weight_s: float) -> str:
         call = sample.position.call or ""
-        is_in_model = sample.here is not None and self._is_in_model()
-        if is_in_model and sample.here:
-            self._model_calls.update(calls_around(sample.here))
-        if is_in_model or sample.role in PHASES or CALLS_A_GRAPH.match(call):
+        in_model = sample.here if self._is_in_model() else None
+        if in_model:
+            self._model_calls.update(calls_around(in_model))
+        if in_model or sample.role in PHASES or CALLS_A_GRAPH.match(call):
             run.forward_sampled(weight_s)
             return HIDDEN
         # Any other work of theirs may be a hand-written model's, or a wait for a GPU or for a pipeline that ends.
         is_on_cpu = all(set(model.parameters) == {"cpu"} for model in run.models)
         is_theirs = call.startswith(LIBRARIES) or not sample.position.file
-        if is_theirs and not (is_on_cpu and BESIDE_MODEL.match(call)):
+        if is_theirs and not (is_on_cpu and CALLBACKS_OR_SET_UP.match(call)):
             return UNSEEN
         if self._feeding is None or self._feeding.run is not run:
             self._feeding = FeedingLines(run)

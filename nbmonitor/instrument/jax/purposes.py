@@ -13,7 +13,7 @@ from nbmonitor.recording.run_recorder import RunRecorder
 from nbmonitor.recording.tally import Calls
 
 
-class Work:
+class CallPurposes:
     def __init__(self, run: RunRecorder) -> None:
         self.run = run
         self.model_calls: CallSites = {}
