@@ -39,7 +39,6 @@ class _Note(NamedTuple):
 class EvaluatingLines:
     def __init__(self, run: RunRecorder) -> None:
         self.run = run
-        self.sampled_s = 0.0  # in all that has proved to be evaluation
         self._unread: deque[_Note] = deque(maxlen=MAX_UNREAD)
         self._seconds = Counter[Call]()
         self._times = Counter[Call]()
@@ -48,8 +47,11 @@ class EvaluatingLines:
     def saw(self, call: Call, weight_s: float) -> None:
         self._unread.append(_Note(self.run.clock(), self.run.updates, call, weight_s))
 
-    def read_source(self, training: set[Place]) -> None:
-        """On the polling thread. A sample counts once the run has gone on after it, with no gap."""
+    def read_source(self, training: set[Place]) -> float | None:
+        """On the polling thread. If there is news, returns the seconds of all that has proved to be evaluation.
+
+        A sample counts once the run has gone on after it, with no gap.
+        """
         run, has_news = self.run, False
         while self._unread and self._unread[0].at <= run.last_at:
             note = self._unread.popleft()
@@ -57,10 +59,9 @@ class EvaluatingLines:
                 self._seconds[note.call] += note.seconds  # type: ignore[assignment]
                 self._times[note.call] += note.updates != self._updates
                 self._updates, has_news = note.updates, True
-        if has_news and training:
-            self._report(training)
+        return self._report(training) if has_news and training else None
 
-    def _report(self, training: set[Place]) -> None:
+    def _report(self, training: set[Place]) -> float:
         lines, loose_s, times = Counter[Place | None](), 0.0, 0
         for call, seconds in self._seconds.items():
             own = [place for place in call.callers if place not in training]
@@ -71,8 +72,8 @@ class EvaluatingLines:
                 lines[named[-1] if named and named[-1] != own[0] else own[-1] if own else None] += seconds
                 loose_s += seconds * (not call.in_loader)
                 times += self._times[call]
-        self.sampled_s = sum(lines.values())
         place = lines.most_common(1)[0][0] if lines else None
         self.run.work_described(
             evaluation=place and line_at(*place, "<module>"), evaluations=times, evaluated_s=loose_s
         )
+        return sum(lines.values())

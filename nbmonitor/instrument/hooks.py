@@ -58,14 +58,14 @@ class Hooks:
         from nbmonitor.instrument.pytorch.hooks import PyTorch
 
         pytorch = PyTorch(self._context)
-        self._lines.keys_in_loop["torch"] = pytorch.loop.key
+        self._lines.loops["torch"] = pytorch.loop
         self._add(compat.TORCH, pytorch)
 
     def _wake_tensorflow(self, patches: Patches) -> None:
         from nbmonitor.instrument.tensorflow.hooks import TensorFlow
 
         tensorflow = TensorFlow(self._context)
-        self._lines.keys_in_loop["tensorflow"] = tensorflow.loop.key
+        self._lines.loops["tensorflow"] = tensorflow.loop
         self._add(TENSORFLOW, tensorflow)
 
     def _wake_jax(self, patches: Patches) -> None:
@@ -74,7 +74,7 @@ class Hooks:
         from nbmonitor.instrument.jax.hooks import Jax
 
         jax = Jax(self._context)
-        self._lines.keys_in_loop["jax"] = jax.loop.key
+        self._lines.loops["jax"] = jax.loop
         self._add(JAX, jax)
 
     def _add(self, part: str, library: LibraryHooks) -> None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from nbmonitor.instrument import source_lines
 from nbmonitor.instrument.context import HookContext
+from nbmonitor.instrument.loop_lines import LoopLines
 from nbmonitor.line_profiler import profiler
-from nbmonitor.line_profiler.pace import Interest
+from nbmonitor.line_profiler.pace import WORTH_SEARCHING, Interest
 from nbmonitor.line_profiler.stack_sample import Role, StackSample
 from nbmonitor.patches import Function, Patches
 from nbmonitor.recording.run_recorder import Pass, RunRecorder
@@ -21,8 +21,7 @@ OFF_THREAD = "the training runs outside the main thread"
 
 class LineHooks:
     def __init__(self, context: HookContext) -> None:
-        # By framework, for those that can tell the model's lines from the rest of the loop.
-        self.keys_in_loop: dict[str, Callable[[RunRecorder, StackSample, float], str]] = {}
+        self.loops: dict[str, LoopLines] = {}  # by framework
         self._context = context
         self._main = threading.main_thread().ident or 0
         self._run: RunRecorder | None = None  # the one that is being sampled
@@ -87,25 +86,23 @@ class LineHooks:
         is_paused = self._context.recorder.run is None
         if is_paused or run.warming_up_since is not None or sample.role is Role.OURS:
             return Interest.LOW
-        framework = run.models[0].library if run.models else "torch"
-        is_jax = framework == "jax"
-        interest = Interest.LOW
+        loop = self.loops.get(run.models[0].library if run.models else "torch")
         if current := run.waits.get(thread):
-            interest = _of_wait(run, current, sample, weight_s, is_jax)
-        elif sample.role is not Role.LOADER and (key_of := self.keys_in_loop.get(framework)):
-            run.loop_sampled(key := key_of(run, sample, weight_s), weight_s)
-            if (line := run.source_lines.get(key)) and line.kind not in ("sync", "copy"):  # which wait for the GPU
-                interest = Interest.HIGH
-            elif is_jax and sample.device_work:  # the host may wait for a long queue of steps at once
-                run.work_went_on(min(run.clock(), run.last_at + weight_s))
-        return interest
+            may_hold_up = _bill_wait(run, loop, current, sample, weight_s)
+        elif loop and sample.role is not Role.LOADER:
+            run.loop_sampled(key := loop.key(run, sample, weight_s), weight_s)
+            line = run.source_lines.get(key)
+            may_hold_up = line is not None and line.kind not in ("sync", "copy")  # which wait for the GPU
+        else:
+            may_hold_up = False
+        # Nothing but the samples measures an evaluation that has no loader of its own.
+        evaluates_much = run.work.evaluated_s > WORTH_SEARCHING * (run.last_at - run.started_at)
+        return Interest.HIGH if may_hold_up or evaluates_much else Interest.LOW
 
 
-def _of_wait(run: RunRecorder, current: Pass, sample: StackSample, weight_s: float, times_device: bool) -> Interest:
-    leaves_device_idle = times_device and not sample.device_work
-    if times_device:
-        run.idle_timed(current, current.is_starting, 0, weight_s, weight_s * leaves_device_idle)
-    if sample.role is Role.LOADER and (sample.position.in_sampler or not current.loader.num_workers):
+def _bill_wait(run: RunRecorder, loop: LoopLines | None, current: Pass, sample: StackSample, weight_s: float) -> bool:
+    leaves_device_idle = loop is not None and loop.waited(run, current, sample, weight_s)
+    is_loading_here = sample.role is Role.LOADER and (sample.position.in_sampler or not current.loader.num_workers)
+    if is_loading_here:
         source_lines.report_loading(run, current, sample.position, weight_s)
-        return Interest.HIGH
-    return Interest.HIGH if leaves_device_idle else Interest.LOW
+    return is_loading_here or leaves_device_idle

@@ -170,6 +170,7 @@ def with_a_second_function(purpose):
     scores_of = jax.jit(lambda state, x: state.apply_fn(state.params, x))
 
     def best_classes(state):
+        time.sleep(0.006)  # the host's part of it
         return np.asarray([scores_of(state, X[:BATCH]) for _ in range(8)])[0].argmax(1).astype(np.int32)
 
     best_classes(state)
@@ -217,12 +218,25 @@ def keras_predicting_for_its_steps():
     return _summary(monitor)
 
 
-def keras_validating(steps, batches, epochs):
+def keras_validating_by_a_stopwatch():
+    import keras
+
+    def note_time(logs):
+        jax.block_until_ready([each.value for each in stopwatch.model.trainable_variables])
+        moments.append(time.perf_counter())
+
+    moments, stopwatch = [], keras.callbacks.Callback()
+    stopwatch.on_test_begin = stopwatch.on_test_end = note_time
+    run = keras_validating(2, 100, 8, [stopwatch])
+    return run, (sum(moments[1::2]) - sum(moments[::2])) / run.duration_s
+
+
+def keras_validating(steps, batches, epochs, callbacks=None):
     rows, held_out = np.arange(steps * BATCH) % len(X), np.arange(batches * BATCH) % len(X)
     model, data = keras_model(0.01), {"x": X[rows], "y": Y[rows], "validation_data": (X[held_out], Y[held_out])}
     model.fit(**data, batch_size=BATCH, verbose=0)
     with nbmonitor.monitor(record=False) as monitor:
-        model.fit(**data, batch_size=BATCH, verbose=0, epochs=epochs)
+        model.fit(**data, batch_size=BATCH, verbose=0, epochs=epochs, callbacks=callbacks)
     return _summary(monitor)
 
 

@@ -79,7 +79,7 @@ def test_a_host_that_never_leaves_its_loader_still_has_its_compute_measured(case
 def test_frequent_evaluation_in_a_loop_of_ones_own(case):
     run, share = case("with_a_second_function", "scoring")
     assert (run.findings[0].code, '"accuracy"' in run.findings[0].evidence) == ("frequent-evaluation", True)
-    assert run.activities_s.evaluating / run.duration_s == pytest.approx(share, abs=0.15)
+    assert run.activities_s.evaluating / run.duration_s == pytest.approx(share, abs=0.1)
 
 
 def test_a_teacher_is_no_evaluation_whatever_it_is_called(case):
@@ -102,9 +102,9 @@ def test_keras_compiling_for_each_fold_and_its_last_batch_is_warm_up(case, needs
 @pytest.mark.long
 def test_keras_validating_often(case, needs):
     needs("keras")
-    run = case("keras_validating", 2, 100, 8)
+    run, share = case("keras_validating_by_a_stopwatch")
     assert (run.findings[0].code, "`validation_freq`" in run.findings[0].fix) == ("frequent-evaluation", True)
-    assert run.activities_s.evaluating > 0.6 * run.duration_s
+    assert run.activities_s.evaluating / run.duration_s == pytest.approx(share, abs=0.1)
 
 
 @pytest.mark.alone

@@ -29,7 +29,7 @@ PARTS = [
     "instrument.pytorch.placement.CalledModels.enter",
     "instrument.pytorch.placement.trained_by",
     "instrument.pytorch.placement._describe",
-    "instrument.pytorch.loop.LoopLines.key",
+    "instrument.pytorch.loop.TorchLoop.key",
     "instrument.pytorch.in_worker.Reporter._begin_batch",
     "instrument.pytorch.worker_reports._take",
     "recording.run_recorder.RunRecorder.pass_ended",

@@ -10,7 +10,7 @@ from nbmonitor.instrument.feeding import PART as FEEDING
 from nbmonitor.instrument.jax import compat, keras_batches
 from nbmonitor.instrument.jax.collector import collecting_flag
 from nbmonitor.instrument.jax.compiling import Compilations
-from nbmonitor.instrument.jax.loop import LoopLines
+from nbmonitor.instrument.jax.loop import JaxLoop
 from nbmonitor.instrument.jax.steps import Steps
 from nbmonitor.line_profiler import stack_sample
 from nbmonitor.patches import Patches
@@ -21,7 +21,7 @@ class Jax(LibraryHooks):
         self._faults = context.faults
         self._compilations = Compilations(context)
         self._steps = Steps(context, self._compilations)
-        self.loop = LoopLines(self._steps)
+        self.loop = JaxLoop(self._steps)
         add = context.installer.add
         add(compat.CALLS, "jax", self._follow_calls)
         add(compat.GRADIENTS, "jax", self._steps.count_gradients)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from nbmonitor.instrument import source_lines
 from nbmonitor.instrument.feeding import FeedingLines
 from nbmonitor.instrument.jax.steps import Steps
+from nbmonitor.instrument.loop_lines import LoopLines
 from nbmonitor.line_profiler.stack_sample import PHASES, Role, StackSample
-from nbmonitor.recording.run_recorder import RunRecorder
+from nbmonitor.recording.run_recorder import Pass, RunRecorder
 from nbmonitor.recording.tally import HIDDEN, UNSEEN
 
 
-class LoopLines:
+class JaxLoop(LoopLines):
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._feeding: FeedingLines | None = None
@@ -24,12 +25,20 @@ class LoopLines:
             if feeding := self._feeding:
                 feeding.read_source(purposes.model_calls)
 
+    def waited(self, run: RunRecorder, current: Pass, sample: StackSample, weight_s: float) -> bool:
+        run.idle_timed(current, current.is_starting, 0, weight_s, 0.0 if sample.device_work else weight_s)
+        if purposes := self._steps.purposes:
+            purposes.saw_wait(current, sample, weight_s)
+        return not sample.device_work
+
     def key(self, run: RunRecorder, sample: StackSample, weight_s: float) -> str:
         is_at_call = (id(sample.code), sample.instruction) in self._steps.calling_instructions
         unjitted = self._steps.launches.unjitted(sample)
         is_calling = is_at_call or sample.role in PHASES or (sample.role is Role.JAX and not unjitted)
         if purposes := self._steps.purposes:
-            purposes.saw(sample, weight_s, is_calling)
+            purposes.saw(sample, weight_s)
+        if sample.device_work:  # the host may wait for a long queue of steps at once
+            run.work_went_on(min(run.clock(), run.last_at + weight_s))
         # A call that has taken over the last results, and still has not returned, is most likely waiting for room.
         if sample.device_work or (is_calling and sample.device_work is None):
             return HIDDEN

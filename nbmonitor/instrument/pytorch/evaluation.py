@@ -21,10 +21,7 @@ class Evaluation:
         self.backlog = Backlog(run, idle)
         self._training = training
         self._lines = EvaluatingLines(run)
-
-    @property
-    def is_costly(self) -> bool:
-        return self._lines.sampled_s > COSTLY * (self.run.last_at - (self.run.started_at or 0.0))
+        self.is_costly = False  # as of the latest evaluation, so that it cannot lapse just before the next
 
     def saw(self, sample: StackSample, weight_s: float) -> None:
         run = self.run
@@ -38,6 +35,7 @@ class Evaluation:
             self._training.update(sample.callers)
 
     def read_source(self) -> None:
-        self._lines.read_source(set(self._training))
+        if sampled_s := self._lines.read_source(set(self._training)):
+            self.is_costly = sampled_s > COSTLY * (self.run.last_at - (self.run.started_at or 0.0))
         if (backlog_s := self.backlog.seconds) != self.run.work.backlog_s:
             self.run.work_described(backlog_s=backlog_s)

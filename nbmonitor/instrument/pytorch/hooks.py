@@ -10,7 +10,7 @@ from nbmonitor.instrument.context import HookContext, LibraryHooks
 from nbmonitor.instrument.pytorch import compat, errors, xla
 from nbmonitor.instrument.pytorch.lengths import note_lengths
 from nbmonitor.instrument.pytorch.loaders import LoaderHooks
-from nbmonitor.instrument.pytorch.loop import LoopLines
+from nbmonitor.instrument.pytorch.loop import TorchLoop
 from nbmonitor.instrument.pytorch.memory import MemoryHolders
 from nbmonitor.instrument.pytorch.padding import Padding
 from nbmonitor.instrument.pytorch.steps import StepHooks
@@ -28,7 +28,7 @@ class PyTorch(LibraryHooks):
         padding = self._padding = Padding(context)
         steps = self._steps = StepHooks(context, padding)
         self._memory = MemoryHolders(steps.called_models)
-        self.loop = LoopLines(context.idle, steps)
+        self.loop = TorchLoop(context.idle, steps)
         loaders = LoaderHooks(context, workers, padding)
 
         def hook_torchdata(patches: Patches) -> None:

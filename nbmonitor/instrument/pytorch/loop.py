@@ -12,6 +12,7 @@ from torch.nn import Module
 
 from nbmonitor.instrument import source_lines
 from nbmonitor.instrument.idle import IdleTimer
+from nbmonitor.instrument.loop_lines import LoopLines
 from nbmonitor.instrument.pytorch.compat import unobserved
 from nbmonitor.instrument.pytorch.evaluation import Evaluation
 from nbmonitor.instrument.pytorch.loop_flow import LoopFlow
@@ -35,7 +36,7 @@ COPIES = frozenset({"to", "cuda"})
 SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
 
 
-class LoopLines:
+class TorchLoop(LoopLines):
     def __init__(self, idle: IdleTimer, steps: StepHooks) -> None:
         self._idle = idle
         self._steps = steps

@@ -10,7 +10,7 @@ from nbmonitor.instrument.tensorflow import compat
 from nbmonitor.instrument.tensorflow.eager import EagerSteps
 from nbmonitor.instrument.tensorflow.fetches import FetchHooks
 from nbmonitor.instrument.tensorflow.functions import FunctionHooks
-from nbmonitor.instrument.tensorflow.loop import LoopLines
+from nbmonitor.instrument.tensorflow.loop import TensorFlowLoop
 from nbmonitor.instrument.tensorflow.sources import Sources
 
 
@@ -20,7 +20,7 @@ class TensorFlow(LibraryHooks):
         self._functions = FunctionHooks(context, self._sources)
         self._eager = EagerSteps(context)
         self._faults = context.faults
-        self.loop = LoopLines(lambda: self._functions.is_running or self._eager.is_running)
+        self.loop = TensorFlowLoop(lambda: self._functions.is_running or self._eager.is_running)
         fetches, add = FetchHooks(context, self._sources), context.installer.add
         add(compat.FETCHES, "tensorflow", partial(fetches.time_fetches, compat.MAKES_ITERATOR, compat.FETCHES_BATCH))
         distributed = (compat.MAKES_DISTRIBUTED_ITERATOR, compat.FETCHES_DISTRIBUTED_BATCH)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from nbmonitor.instrument import source_lines
 from nbmonitor.instrument.feeding import CallSites, FeedingLines, calls_around
+from nbmonitor.instrument.loop_lines import LoopLines
 from nbmonitor.line_profiler.stack_sample import PHASES, StackSample
 from nbmonitor.recording.run_recorder import RunRecorder
 from nbmonitor.recording.tally import HIDDEN, UNSEEN
@@ -16,7 +17,7 @@ CALLS_A_GRAPH = re.compile(r"tensorflow\.(\w*Function\.)?__call__")
 CALLBACKS_OR_SET_UP = re.compile(r"keras\.(CallbackList|\w+DataAdapter)\.")
 
 
-class LoopLines:
+class TensorFlowLoop(LoopLines):
     def __init__(self, is_in_model: Callable[[], bool]) -> None:
         """`is_in_model` answers for the thread that asks."""
         self._is_in_model = is_in_model
