@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from nbmonitor import packages
 from nbmonitor.instrument.pytorch import compat
 from nbmonitor.remedies import cure as cures
+from nbmonitor.remedies import source_files
 from nbmonitor.remedies.cure import Cure
 from nbmonitor.remedies.readers import CachedBeforeTransform, CachedItems, Reader, WholeBatches
 from nbmonitor.remedies.state import reseed, state_of
@@ -120,7 +121,8 @@ class CuredLoader(DataLoader[Any]):
     _original: Any = None
 
     @classmethod
-    def of(cls, loader: Any, cure: Cure) -> CuredLoader:
+    def of(cls, loader: Any, cure: Cure, files: tuple[str, ...]) -> CuredLoader:
+        """`files` has patterns for those whose change makes a cache out of date."""
         settings = _settings(loader, cure) | {"generator": loader.generator}
         # Only the inner workers may stay, since only they are replaced when the data set changes.
         settings["persistent_workers"] = bool(cure.num_workers) and loader.persistent_workers
@@ -132,10 +134,11 @@ class CuredLoader(DataLoader[Any]):
             settings |= {"batch_size": loader.batch_size, "drop_last": loader.drop_last, "sampler": loader.sampler}
         made = cls(loader.dataset, **settings)
         made._cure, made._original, made._reader = cure, loader, reader_for(loader, cure.reading)
-        made._checksum, made._built_from, made._last_pass = None, None, lambda: None
+        made._files, made._checksum, made._built_from, made._last_pass = files, None, None, lambda: None
         return made
 
     _reader: Reader | None
+    _files: tuple[str, ...]
     _checksum: int | None
     _built_from: object
     _last_pass: Callable[[], Pass | None]
@@ -158,7 +161,7 @@ class CuredLoader(DataLoader[Any]):
         """A new one if the data set or a setting has changed, or if the last pass is still in use."""
         cure = cure.changed({"num_workers": self.num_workers}) if cure.reading != cures.WHOLE_BATCHES else cure
         if cure.is_cached or (cure.persistent_workers and cure.num_workers):
-            state = state_of(self.dataset, self.collate_fn)
+            state = state_of(self.dataset, self.collate_fn, source_files.stamp(self._files))
             if self._reader is not None and self._checksum not in (None, state.checksum):
                 self._reader.data_changed()
             self._checksum, generators = state.checksum, state.generators

@@ -51,7 +51,7 @@ def fix(loader: Any, budget_s: float, step_s: float | None, cure: Any, name: str
     if measured and given is None and step_s is None:
         found = MeasuredFix(str(chosen), *outcome.gains, outcome.code)
         measured.monitor._engine.recorder.fix_measured(measured.run_id, measured.name, found)
-    return CuredLoader.of(original, chosen)
+    return CuredLoader.of(original, chosen, trial.safety.files if chosen.is_cached else ())
 
 
 @dataclass
@@ -164,7 +164,8 @@ class _Fixing:
         timing = timings[cure]
         assert timing
         is_guarded = cure != self.original and (cure.is_cached or cure.persistent_workers)
-        steady_s = (self._length - 1) * timing.batch_s + step_s + self.safety.checksum_s * is_guarded
+        guarding_s = self.safety.checksum_s * is_guarded + self.safety.stamping_s * cure.is_cached
+        steady_s = (self._length - 1) * timing.batch_s + step_s + guarding_s
         first_s = later_s = steady_s + timing.first_s
         if cure.persistent_workers or not cure.num_workers:
             later_s = steady_s + min(timing.first_s, max(1, cure.num_workers) * timing.batch_s)

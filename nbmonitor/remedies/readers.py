@@ -77,7 +77,7 @@ class CachedItems(Reader):
         if self._has_changed_before:
             tell(f"{name} has changed again, so its items are no longer cached.")
         else:
-            tell(f"{name}, or something that it uses, has changed. Its cache was dropped, and is filled anew.")
+            tell(f"{name}, or a variable or file that it uses, has changed. Its cache was dropped, and is filled anew.")
             self._store, self._has_changed_before = ItemStore(len(self.dataset), room_bytes()), True
 
     def __getitem__(self, index: Any) -> Any:

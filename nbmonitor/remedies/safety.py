@@ -20,6 +20,7 @@ import torch
 
 from nbmonitor.errors import UserError
 from nbmonitor.remedies import cure as cures
+from nbmonitor.remedies import source_files
 from nbmonitor.remedies.apart import LoaderRaisedError, last_line, run_apart
 from nbmonitor.remedies.cure import Cure
 from nbmonitor.remedies.cured_loader import inner_loader, reader_for
@@ -41,7 +42,8 @@ class Safety:
     refusals: dict[str, str] = field(default_factory=dict)  # why each reading, or a change of workers, is unsafe
     item_bytes: dict[str, float] = field(default_factory=dict)  # by each cached reading that is safe
     checksum_s: float = 0.0  # how long it takes to look for a change, before each pass
-    has_generators: bool = False
+    files: tuple[str, ...] = ()  # patterns for those that a cache's items are read from
+    stamping_s: float = 0.0  # the same look, at those files
 
     def refusal_of(self, cure: Cure, original: Cure) -> str | None:
         kinds = [cure.reading]
@@ -88,7 +90,7 @@ class _Examination:
         found, loader, began_at = self._found, self._loader, time.perf_counter()
         state = state_of(*self._roots)
         found.checksum_s, self._generators = time.perf_counter() - began_at, state.generators
-        found.has_generators = bool(state.generators)
+        self._handles = state.handles
         found.is_random, changes = self._behaviour(self._batches)
         if loader.num_workers and loader.worker_init_fn:
             found.refusals[FEWER_WORKERS] = "its `worker_init_fn` would no longer run"
@@ -175,11 +177,15 @@ class _Examination:
         if is_random or changes:
             return CHANGES if changes else RANDOM + " before its transform" * (reading != cures.CACHED)
         sizes = []
-        for item in self._in_time(map(read, keys)):
-            sizes.append(len(data := packed(item)))
-            if digest(pickle.loads(data)) != digest(item):
-                return "a stored item does not come back exactly as it was"
-        self._found.item_bytes[reading] = sum(sizes) / len(sizes)
+        with source_files.files_read() as paths:
+            for item in self._in_time(map(read, keys)):
+                sizes.append(len(data := packed(item)))
+                if digest(pickle.loads(data)) != digest(item):
+                    return "a stored item does not come back exactly as it was"
+        found = self._found
+        found.item_bytes[reading] = sum(sizes) / len(sizes)
+        found.files = source_files.patterns_for(paths | source_files.files_behind(self._handles), len(sizes))
+        found.stamping_s = source_files.stamping_s(found.files, len(self._dataset))
         return None
 
 

@@ -1,7 +1,9 @@
 """Each cure, asked for by name, so that nothing here depends on timing."""
 
+import ctypes
 import gc
 import itertools
+import os
 import pickle
 import random
 import time
@@ -16,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, Weighte
 
 import nbmonitor
 from nbmonitor.errors import UserError
-from nbmonitor.remedies import readers
+from nbmonitor.remedies import readers, safety
 from tests.remedies.batches import epochs_of
 from tests.support.results import only_run
 from tests.support.training import RowStream, train
@@ -205,14 +207,55 @@ def test_a_change_between_epochs_is_seen_at_once(kind, cure, monkeypatch, capsys
     assert ("no longer cached" in capsys.readouterr().err) == (cure is CACHE)
 
 
-def test_a_change_on_disk_drops_the_cache_and_is_told(capsys):
-    Path("offset").write_text("0")
-    loader = DataLoader(Items(lambda data, index, row: row + int(Path("offset").read_text())), 4)
+def test_a_change_that_only_shows_in_the_items_drops_the_cache_and_is_told(monkeypatch, capsys):
+    loader = DataLoader(Items(lambda data, index, row: row + int(os.environ.get("OFFSET", "0"))), 4)
     seen = [
-        epochs_of(each, 3, lambda n: Path("offset").write_text(str(n // 2))) for each in (cured(loader, CACHE), loader)
+        epochs_of(each, 3, lambda n: monkeypatch.setenv("OFFSET", str(n // 2)))
+        for each in (cured(loader, CACHE), loader)
     ]
     assert seen[0] == seen[1]
     assert capsys.readouterr().err.count("the cache was dropped") == 1
+
+
+def _read_natively(path):
+    """As OpenCV does, with no `open` that Python could see."""
+    library, text = ctypes.CDLL(None), ctypes.create_string_buffer(8)
+    file = library.open(os.fsencode(path), os.O_RDONLY)
+    library.read(file, text, 7)
+    time.sleep(0.01)
+    library.close(file)
+    return text.value
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("{}.txt", Path.read_text),
+        ("labels [new]/{}", Path.read_text),
+        ("patients/{}/mask.txt", Path.read_text),
+        ("{}.txt", _read_natively),
+    ],
+)
+def test_one_file_that_is_written_anew_is_seen_at_once(name, read, monkeypatch, capsys):
+    def write(index, value):
+        Path(name.format(index)).parent.mkdir(parents=True, exist_ok=True)
+        Path(name.format(index)).write_text(str(value))
+
+    for index in range(30):
+        write(index, 0)
+    monkeypatch.setattr(safety, "MOST_ITEMS", 10)  # which leaves out that file
+    loader = DataLoader(Items(lambda data, index, row: row + int(read(Path(name.format(index))))), 4)
+    seen = [epochs_of(each, 2, lambda n: write(17, n)) for each in (cured(loader, CACHE), loader)]
+    assert seen[0] == seen[1]
+    assert "file that it uses, has changed" in capsys.readouterr().err
+
+
+def test_a_checkpoint_beside_the_data_leaves_the_cache_alone():
+    Path("offset.pt").write_text("0")
+    fixed = cured(DataLoader(Items(lambda data, index, row: row + int(Path("offset.pt").read_text())), 4), CACHE)
+    reads()
+    epochs_of(fixed, 4, lambda n: Path("model.pt").write_text(str(n)))
+    assert reads() < 2 * 30
 
 
 def test_what_comes_before_a_random_transform_is_cached_and_it_stays_random(monkeypatch):
@@ -280,7 +323,7 @@ def test_the_cache_goes_on_to_disk_then_stops_growing_and_leaves_nothing(monkeyp
 def test_spawned_workers_share_the_cache(python, tmp_path):
     (tmp_path / "script.py").write_text("""
 import nbmonitor, torch
-from nbmonitor.remedies import readers
+from nbmonitor.remedies import readers, safety
 from tests.remedies.batches import epochs_of
 readers.CHECKING_SHARE = 1e-9
 
