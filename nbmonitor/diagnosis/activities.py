@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Activities, ActivityLine
-from nbmonitor.recording.records import PausedLine, Run
+from nbmonitor.recording.records import PausedLine, Run, SourceLine
 
 MOST_LINES, LEAST_SHARE = 3, 0.02  # judgements: for each activity, and of the cell
 IN_MODEL = "forward"
@@ -52,9 +52,17 @@ def activity_lines(analysis: RunAnalysis, split: Activities) -> list[ActivityLin
     """Those of the training itself are a run's `lines`."""
     run, paused = analysis.run, [line for line, _ in paused_lines(analysis.run)]
     lines = [each for name in ("preparing", "other") for each in [p for p in paused if p.activity == name][:MOST_LINES]]
-    site, seconds = (
-        (run.work.evaluation, evaluating_s(analysis)) if run.total.updates else (run.work.call, split.evaluating)
-    )
-    if site and seconds > 0 and seconds >= LEAST_SHARE * run.total_s:
-        lines.append(ActivityLine("evaluating", site.location, site.source, seconds))
+    costs = [(run.work.evaluation, evaluating_s(analysis))] if run.total.updates else _of_inference(analysis, split)
+    for site, seconds in costs:
+        if site and seconds > 0 and seconds >= LEAST_SHARE * run.total_s:
+            lines.append(ActivityLine("evaluating", site.location, site.source, seconds))
     return sorted(lines, key=lambda line: -line.seconds)
+
+
+def _of_inference(analysis: RunAnalysis, split: Activities) -> list[tuple[SourceLine | None, float]]:
+    """The model's line gets what neither another line nor a loader took."""
+    whole = analysis.whole
+    others = [line for line in whole.host_lines if not whole.calls_model(line)]
+    elsewhere_s = sum(line.seconds for line in others) + sum(wait.total_s for wait in whole.waits)
+    named = [(line.site, line.seconds) for line in others if line.site.location and split.evaluating]
+    return [(whole.run.work.call, split.evaluating - elsewhere_s), *named[: MOST_LINES - 1]]

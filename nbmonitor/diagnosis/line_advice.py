@@ -102,6 +102,7 @@ def for_line(site: SourceLine) -> str:
     if is_loading and function.startswith("pandas.") and re.search(r"\[[^\]]*(==|\.isin\()", site.source):
         return SEARCHES_A_FRAME
     table = IN_LOADING if is_loading else TRAINERS_OWN * (site.location is None) + IN_LOOP
+    table = (LOADS_A_MODEL, FROM_LISTS) if site.in_step else table  # the step may need it, so it is never skipped
     return next((advice for pattern, advice in table if re.match(pattern, function)), "")
 
 

@@ -23,16 +23,16 @@ CallSites = dict[tuple[CodeType, int], Place]  # by their code and their instruc
 class FeedingLines:
     def __init__(self, run: RunRecorder) -> None:
         self.run = run
-        self._callers: dict[str, CallSites] = {}  # by the key of each line
+        self.callers: dict[str, CallSites] = {}  # by the key of each line
         self._samples = Counter[str]()
 
     def saw(self, key: str, sample: StackSample) -> None:
         is_lambda = sample.position.function.endswith("<lambda>")  # its line only defines it
-        self._callers[key] = dict(zip(sample.calls[is_lambda:], sample.callers[is_lambda:], strict=True))
+        self.callers[key] = dict(zip(sample.calls[is_lambda:], sample.callers[is_lambda:], strict=True))
         self._samples[key] += 1
 
     def read_source(self, model_calls: CallSites) -> None:
-        for key, callers in list(self._callers.items()):
+        for key, callers in list(self.callers.items()):
             line = self.run.source_lines[key]
             if self._samples[key] >= WORTH_READING and (judged := _judged(line, callers, model_calls)) != line:
                 self.run.line_found(key, judged)
@@ -42,7 +42,7 @@ def _judged(line: SourceLine, callers: CallSites, model_calls: CallSites) -> Sou
     places, model_places = set(callers.values()), set(model_calls.values())
     if line.kind == "cpu-tensors" and model_places and any(_goes_through_items(each, model_places) for each in places):
         line = replace(line, kind="host")  # its time is Python's, which no GPU would shorten
-    if line.kind not in ("host", "unjitted"):
+    if line.in_step or line.kind not in ("host", "unjitted"):
         return line
     is_feeding = any(feeds(place, model_places) for place in places - model_places)
     if line.kind == "unjitted":  # an update makes the model's input too, but from its results

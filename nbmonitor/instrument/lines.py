@@ -13,7 +13,7 @@ from nbmonitor.line_profiler import profiler
 from nbmonitor.line_profiler.pace import WORTH_SEARCHING, Interest
 from nbmonitor.line_profiler.stack_sample import Role, StackSample
 from nbmonitor.patches import Function, Patches
-from nbmonitor.recording.run_recorder import Pass, RunRecorder
+from nbmonitor.recording.run_recorder import GAP_S, Pass, RunRecorder
 
 PART = "line sampling"
 OFF_THREAD = "the training runs outside the main thread"
@@ -81,7 +81,9 @@ class LineHooks:
         if reason := run.lost_signals.get("no_lines") or profiler.obstacle():
             run.signal_lost("no_lines", reason)
             return Interest.NONE
-        if reason := OFF_THREAD if thread != self._main else profiler.shared.no_signal_reason:
+        # Until the first step, the thread may be one that only fetches batches for the main one.
+        is_off_thread = thread != self._main and (run.step_thread or run.last_at - run.started_at > GAP_S)
+        if reason := OFF_THREAD if is_off_thread else profiler.shared.no_signal_reason:
             run.signal_lost("lines_by_thread", reason)
         is_paused = self._context.recorder.run is None
         if is_paused or run.warming_up_since is not None or sample.role is Role.OURS:

@@ -20,6 +20,7 @@ class Statement:
 
     lines: range
     reads: frozenset[str]
+    arguments: frozenset[str]  # those of its reads that a function is given
     replaces: frozenset[str]
     adds_to: frozenset[str]
     inside: tuple[ast.AST, ...]  # the blocks around it, outermost first
@@ -59,6 +60,12 @@ def is_independent(filename: str, line: int) -> bool | None:
         each.lines[0] in feeding and each.adds_to and not each.reads for each in statements
     )
     return True if is_given_items or is_counted or target.has_comprehension else None
+
+
+def is_chained(filename: str, line: int) -> bool:
+    """Whether that line replaces its own input, as `x = layer(x)` does. A running sum is no such input."""
+    statements, at = _loop_around(_source(filename), line)
+    return any(each.replaces & each.arguments and not each.has_comprehension for each in statements[at : at + 1])
 
 
 def line_adding_to(filename: str, near_line: int, name: str) -> int | None:
@@ -169,6 +176,8 @@ def _statement(parts: list[ast.stmt | ast.expr], inside: tuple[ast.AST, ...]) ->
     lines = range(parts[0].lineno, (parts[-1].end_lineno or parts[0].lineno) + 1)
     has_comprehension = any(_is_comprehension(node) for part in parts for node in ast.walk(part))
     reads.discard("self")
-    names = (frozenset(reads), frozenset(replaces - adds_to), frozenset(adds_to))
+    given = (each for part in parts for call in ast.walk(part) if isinstance(call, ast.Call) for each in call.args)
+    arguments = {node.id for each in given for node in ast.walk(each) if isinstance(node, ast.Name)}
+    names = (frozenset(reads), frozenset(arguments), frozenset(replaces - adds_to), frozenset(adds_to))
     begins_loop = isinstance(parts[0], ast.expr) and isinstance(inside[-1], LOOPS)
     return Statement(lines, *names, inside, has_comprehension, begins_loop)

@@ -6,7 +6,7 @@ import bisect
 import dis
 import functools
 from itertools import accumulate, takewhile
-from types import CodeType, FrameType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from nbmonitor.line_profiler.attributes import attributes_of
@@ -117,12 +117,15 @@ def called_name(code: CodeType, offset: int) -> str | None:
 def called_function(code: CodeType, offset: int, namespace: dict[str, Any]) -> str | None:
     """`numpy.sort` for that call. A function written in C has no frame by which it could be known."""
     call = _call_at(code, offset)
-    if not call or type(module := namespace.get(call[0].argval)) is not ModuleType:
+    found = namespace.get(call[0].argval) if call else None
+    if type(found) is BuiltinFunctionType and type(found.__module__) is str:  # it was imported by its own name
+        name = f"{found.__module__.partition('.')[0]}.{found.__name__}"
+    elif type(found) is ModuleType:
+        name = found.__name__
+    else:
         return None
     path = list(takewhile(lambda each: each.opname in ATTRIBUTES, call[1:]))
     rest = call[1 + len(path) :]
     # Its arguments pile up above it. If they are ever used up before the end, a method of its result is being called.
     heights = accumulate(dis.stack_effect(each.opcode, each.arg, jump=False) for each in rest[:-1])
-    return (
-        None if any(height < 0 for height in heights) else ".".join([module.__name__, *(each.argval for each in path)])
-    )
+    return None if any(height < 0 for height in heights) else ".".join([name, *(each.argval for each in path)])

@@ -19,6 +19,8 @@ DECODER = ("PIL.ImageFile", "load")  # it runs under whatever call first needs t
 # What runs under these is not ours.
 OUR_WRAPPERS = ("counted_call", "timed_fetch", "timed_next", "timed_predict", "with_timed_ending", "update", "tokenize")
 DECORATOR = inspect.CO_NESTED | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS  # the flags of a `wrapper(*args, **kwargs)`
+# These compute on the CPU, even when a model's `forward` calls them.
+CPU_LIBRARIES = ("numpy.", "scipy.", "sklearn.", "pandas.", "cv2.", "PIL.", "skimage.", "librosa.", "networkx.")
 TRANSFORM_FUNCTIONS = ("__call__", "forward", "transform", "_transform", "apply")
 
 
@@ -107,7 +109,7 @@ class CodePosition(NamedTuple):
     file: str
     line: int
     function: str
-    call: str | None
+    call: str | None  # inside a model, only one that computes on the CPU
     in_item: bool  # fetching one example, as against collating a batch
     in_sampler: bool = False
     callee: str | None = None  # where there is no `call`, the library's function that the line has just called
@@ -191,13 +193,19 @@ def _sample_of(stack: Stack) -> StackSample:
             under.append(entry)
         if role in (Role.METRIC, Role.STREAMING) or (doing is Role.USER and _decides(role, name, user)):
             doing = Role.FORWARD if role in (Role.USER, Role.LIBRARY) else role
-    call = _call_name(under, user is not None) if under and doing not in PHASES else None
+    leaves_model = doing is Role.FORWARD and user and under and _is_on_cpu(under[-1][3].get("__name__"))
+    call = _call_name(under, user is not None) if under and (doing not in PHASES or leaves_model) else None
     doing = Role.USER if doing is Role.METRIC else doing
     if user is None:
         return StackSample(CodePosition("", 0, "", call, in_item, in_sampler), doing)
-    callee = None if call or doing in PHASES else called_function(user, instruction, namespace)
+    callee = None if call or (under and doing in PHASES) else called_function(user, instruction, namespace)
+    callee = callee if doing not in PHASES or _is_on_cpu(callee) else None
     position = CodePosition(user.co_filename, line, usercode.function_name(user), call, in_item, in_sampler, callee)
     return StackSample(position, doing, user, instruction, tuple(callers), tuple(calls))
+
+
+def _is_on_cpu(name: object) -> bool:
+    return f"{name}.".startswith(CPU_LIBRARIES)
 
 
 def _decides(role: Role, function: str, user: CodeType | None) -> bool:

@@ -93,6 +93,7 @@ class SourceLine:
     into_step_s: float = 0.0  # on a GPU, about how long after the last update it runs
     callee: str | None = None  # a function with no frame that it had just called, which may not have taken the time
     feeds_model: bool = False  # it is a line of the loop, and the model is given its result
+    in_step: bool = False  # on a GPU, it lies between the model's input and its loss
 
 
 @dataclass(frozen=True)
@@ -198,6 +199,7 @@ class Work:
     recomputed_bytes: int = 0  # the inputs of the layers that run again in one backward pass
     recompiled: Recompiled | None = None
     small_predictions: SmallPredictions | None = None
+    inner_loop: SourceLine | None = None  # a line in a loop within the step, which launches most of its forward pass
     evaluation: SourceLine | None = None  # the line that evaluates during training
     evaluations: int = 0  # the separate times at which it was seen
     evaluated_s: float = 0.0  # as sampled, where no loader's own time covers it

@@ -12,7 +12,7 @@ from nbmonitor.diagnosis.library_advice import offer_to_fix
 from nbmonitor.diagnosis.line_advice import for_line
 from nbmonitor.diagnosis.results import Finding, Speedup
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Loader, Location, SourceLine
+from nbmonitor.recording.records import Loader, Location, SourceLine, Work
 from nbmonitor.recording.tally import Mean, Wait
 from nbmonitor.views import text
 from tests.diagnosis.test_speed_rules import LOOKUP, SAVE, loading, looping
@@ -245,3 +245,21 @@ def test_no_two_figures_of_a_report_contradict_each_other(
         assert ways[0]["severity"] != "critical" or max(gain["expected"] for gain in gains) >= 1.5
     if summary["verdict"] == "compute-bound":
         assert codes(found, alarms_only=True) == []
+
+
+def test_a_line_inside_the_step_is_never_to_be_skipped():
+    metric = SourceLine(Location("cell 1", 1, "forward"), "weight = f1_score(y, guesses)", "sklearn.f1_score", "host")
+    assert (bool(for_line(metric)), for_line(replace(metric, in_step=True))) == (True, "")
+
+
+def test_an_import_inside_the_loop_is_no_slow_line():
+    importing = replace(SAVE, source="from sklearn.cluster import KMeans", call="importlib._find_and_load")
+    assert judged(replace(looping(30, save=70, forward=30), sites={"save": importing}))["findings"] == []
+
+
+def test_inference_bills_the_models_line_only_for_its_own_time():
+    call = SourceLine(Location("cell 7", 8, "<module>"), "scores = model(x)", None, "host")
+    training = looping(30, save=70, forward=30)
+    inference = replace(training, total=replace(training.total, updates=0, forwards=1000), work=Work(call=call))
+    seconds = {line["source"]: line["seconds"] for line in judged(inference)["activity_lines"]}
+    assert seconds == pytest.approx({SAVE.source: 70, call.source: 30})

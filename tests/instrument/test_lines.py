@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -221,6 +222,14 @@ def on_another_thread(job):
 @pytest.mark.alone
 def test_training_on_another_thread_gets_its_blocked_lines():
     names_the_blocked_line_and_says_what_is_less_certain(on_another_thread(starved), "outside the main thread")
+
+
+@pytest.mark.slow
+def test_a_thread_that_only_fetches_batches_is_not_taken_for_the_training():
+    with nbmonitor.monitor() as monitor, ThreadPoolExecutor(1) as thread:
+        batches = iter(DataLoader(Rows(16, item_s=0.03), 8))
+        train(iter(lambda: thread.submit(next, batches, None).result(), None))
+    assert not [note for note in monitor.summary().notes if "outside the main thread" in note]
 
 
 @pytest.mark.alone

@@ -20,6 +20,7 @@ STAGE_GAIN = 1.25  # a judgement: stages overlap, so a smaller gain from one of 
 NOTICED_S, OF_CELL = 3.0, 0.2  # judgements: the least time outside the steps, and the least share that singles it out
 ONCE = "If its result is the same each time, compute it once, before the loop. What is fitted on a fold has to stay."
 AROUND_MODEL = " That is the library's own work around the model's calls, such as tokenizing."
+IN_STEP = " It runs on the CPU, in the middle of the model's own work."
 BESIDE_MODEL = " That is only what this line does besides running the model."
 IS_CACHED = (
     "The cache that `fix` made fills in the first epoch. After that, this line runs only if it is part of the "
@@ -89,7 +90,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             cost_model.speedup(analysis, line.share * wait.data_s),
             location=line.site.location,
         )
-    named = [line for line in analysis.host_lines if line.is_named]
+    named = [line for line in analysis.host_lines if line.is_named and not _imports(line)]
     lines = [line for line in named if line.site.kind in ("host", "sync") or line.site.feeds_model]
     costly = [line for line in lines[:MOST_LINES] if analysis.is_worth_advice(line.seconds)]
     for line in costly:
@@ -98,6 +99,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         turns, turn = (analysis.steps, "step") if analysis.steps else (max(1, analysis.tally.batches), "batch")
         evidence = f"The model stands idle for it {words.duration(line.seconds / turns)} a {turn}"
         evidence += f"{_under(line)}." + " The step needs its result, so it counts as loading." * feeds
+        evidence += IN_STEP * line.site.in_step
         evidence += AROUND_MODEL if analysis.is_around_model(line) else BESIDE_MODEL * analysis.calls_model(line)
         gain = cost_model.gain_in_loop(analysis, line.seconds)
         if line is alike[0] and alike[1:]:
@@ -130,6 +132,11 @@ def _outside_steps(analysis: RunAnalysis) -> Iterator[Finding]:
             evidence = f"It has taken {words.duration(line.seconds)}{f', while the {device} stood idle' * is_idle}."
             advice = f"If it needs no {device}, run it in a notebook without one and save its result." * is_idle
             yield Finding("info", title, evidence, advice, location=line.location, cause=str(line.location))
+
+
+def _imports(line: LineCost) -> bool:
+    """That takes long only once, even inside a loop."""
+    return (line.site.call or "").startswith("importlib.")
 
 
 def _of_loading(line: LineCost) -> str:

@@ -20,6 +20,7 @@ class Evaluation:
         self.run = run
         self.backlog = Backlog(run, idle)
         self._training = training
+        self._sampled_training: set[Place] = set()
         self._lines = EvaluatingLines(run)
         self.is_costly = False  # as of the latest evaluation, so that it cannot lapse just before the next
 
@@ -32,10 +33,10 @@ class Evaluation:
             self._lines.saw(Call(sample.callers, in_loader), weight_s)
             self.backlog.evaluating(weight_s)
         elif sample.role in (Role.FORWARD, Role.BACKWARD):
-            self._training.update(sample.callers)
+            self._sampled_training.update(sample.callers)
 
     def read_source(self) -> None:
-        if sampled_s := self._lines.read_source(set(self._training)):
+        if sampled_s := self._lines.read_source(self._training | self._sampled_training):
             self.is_costly = sampled_s > COSTLY * (self.run.last_at - (self.run.started_at or 0.0))
         if (backlog_s := self.backlog.seconds) != self.run.work.backlog_s:
             self.run.work_described(backlog_s=backlog_s)

@@ -19,7 +19,7 @@ from nbmonitor.instrument.pytorch.loop_flow import LoopFlow
 from nbmonitor.instrument.pytorch.modules import parameters_of
 from nbmonitor.instrument.pytorch.steps import StepHooks
 from nbmonitor.line_profiler.operands import called_name, operands, words_of
-from nbmonitor.line_profiler.stack_sample import PHASES, Role, StackSample
+from nbmonitor.line_profiler.stack_sample import PHASES, CodePosition, Role, StackSample
 from nbmonitor.recording.records import LineKind, Model
 from nbmonitor.recording.run_recorder import RunRecorder
 from nbmonitor.recording.tally import AHEAD, EXCHANGE, HIDDEN, LONG_CALL, STREAMING, UNSEEN
@@ -46,6 +46,7 @@ class TorchLoop(LoopLines):
         self._kinds: dict[tuple[str, int], tuple[int, LineKind]] = {}
         self._readers: tuple[LoopFlow, Evaluation] | None = None
         self._look_at_batch = BATCHES_WITHOUT_MODEL
+        self._graph_on_cpu: CodePosition | None = None  # a line whose work on the CPU has a backward pass too
 
     def collect(self) -> None:
         for reader in self._readers or ():
@@ -53,7 +54,8 @@ class TorchLoop(LoopLines):
 
     def key(self, run: RunRecorder, sample: StackSample, weight_s: float) -> str:
         if self._readers is None or self._readers[0].run is not run:
-            self._readers = (LoopFlow(run), Evaluation(run, self._idle, self._steps.training_lines))
+            training = self._steps.training_lines
+            self._readers = (LoopFlow(run, training), Evaluation(run, self._idle, training))
         flow, evaluation = self._readers
         flow.saw(key := self._key(run, sample), sample)
         evaluation.saw(sample, weight_s)
@@ -68,6 +70,11 @@ class TorchLoop(LoopLines):
         if not run.models and (frame := sample.frame):
             self._place_loose_tensors(run, frame, sample.position.line)
         on_gpu = bool(run.gpu_indices)
+        if on_gpu and sample.role is Role.FORWARD and (sample.position.call or sample.position.callee):
+            return self._beside_gpu(run, sample, sample.position, "host")
+        # A GPU's part of the pass runs on a thread of torch's, so this thread is at work only for the CPU's part.
+        if on_gpu and sample.role is Role.BACKWARD and self._graph_on_cpu and not sample.was_blocked:
+            return self._beside_gpu(run, sample, self._graph_on_cpu, "cpu-tensors")
         if sample.role in PHASES and not (on_gpu and sample.role is Role.FORWARD):
             return self._of_model(run, sample, sample.role)
         if sample.role in (Role.EXCHANGE, Role.STREAMING):
@@ -87,10 +94,13 @@ class TorchLoop(LoopLines):
             return self._of_model(run, sample, Role.FORWARD)
         if not on_gpu:
             return source_lines.key_of(run, sample.position, kind)
+        return self._beside_gpu(run, sample, sample.position, kind)
+
+    def _beside_gpu(self, run: RunRecorder, sample: StackSample, position: CodePosition, kind: LineKind) -> str:
         if kind != "copy" and self._gpu_is_busy(run, sample):
             return HIDDEN
         # After a long call we learn only that the GPU is idle by now. The diagnosis settles for how long it has been.
-        return source_lines.key_of(run, sample.position, kind, run.clock() - (run.updated_at or run.last_at))
+        return source_lines.key_of(run, position, kind, run.clock() - (run.updated_at or run.last_at))
 
     def _place_loose_tensors(self, run: RunRecorder, frame: FrameType, line: int) -> None:
         """Work on a GPU needs neither a module nor an optimizer. Unless it is known, waits for it would be blamed."""
@@ -126,6 +136,8 @@ class TorchLoop(LoopLines):
             if count + 1 in INSPECT_AT:
                 with unobserved():
                     kind = kind_of_line(frame, sample.position.line, on_gpu)
+                    if kind == "cpu-tensors" and count and _extends_graph(frame, place[1]):
+                        self._graph_on_cpu = sample.position
             self._kinds[place] = (count + 1, kind)
         elif not count and _may_use_tensors(sample, on_gpu):
             return None
@@ -138,7 +150,8 @@ def _is_outside_torch(sample: StackSample) -> bool:
         return sample.position.call in FILE_FUNCTIONS or not sample.position.call.startswith(TENSOR_LIBRARIES)
     frame = sample.frame
     called = frame and frame.f_globals.get(called_name(frame.f_code, sample.instruction) or "")
-    return type(called) is ModuleType and not f"{called.__name__}.".startswith((*TENSOR_LIBRARIES, "math."))
+    name = f"{called.__name__}." if type(called) is ModuleType else sample.position.callee
+    return name is not None and not name.startswith((*TENSOR_LIBRARIES, "math."))
 
 
 def _may_use_tensors(sample: StackSample, on_gpu: bool) -> bool:
@@ -169,6 +182,11 @@ def kind_of_line(frame: FrameType, line: int, on_gpu: bool) -> LineKind:
         if tensors and not found.words & {"numpy", "print", "save"}:
             return "cpu-tensors"
     return "model" if _is_the_models(tensors, found.words) else "host"
+
+
+def _extends_graph(frame: FrameType, line: int) -> bool:
+    found = operands(frame, line)
+    return _is_the_models([each for each in found.reads.values() if issubclass(type(each), Tensor)], found.words)
 
 
 def _is_the_models(tensors: list[Tensor], words: set[str]) -> bool:

@@ -5,6 +5,7 @@ Samples only take notes. The source is read later, on the polling thread.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from nbmonitor.instrument.feeding import CallSites, FeedingLines, Place, feeds
 from nbmonitor.instrument.pytorch.compat import unobserved
+from nbmonitor.instrument.pytorch.inner_loops import InnerLoops
 from nbmonitor.instrument.source_lines import line_at
 from nbmonitor.line_profiler import data_flow, usercode
 from nbmonitor.line_profiler.names import user_frames, variables
@@ -23,8 +25,12 @@ MANY_GRAPHS, LOOK_SHARE = 20, 0.5
 
 
 class LoopFlow:
-    def __init__(self, run: RunRecorder) -> None:
+    def __init__(self, run: RunRecorder, training: set[Place]) -> None:
+        """`training` has the lines that call a model which is being trained."""
         self.run = run
+        self._training = training
+        self._in_backward: set[Place] = set()
+        self._inner_loops = InnerLoops(run)
         self._model_calls: CallSites = {}
         self._feeding = FeedingLines(run)
         self._holders: list[tuple[Place, str, str]] = []  # variables full of graphs, each with its frame's function
@@ -32,6 +38,12 @@ class LoopFlow:
 
     def saw(self, key: str, sample: StackSample) -> None:
         run = self.run
+        if sample.role is Role.BACKWARD:
+            self._in_backward.update(sample.callers)
+        elif key == Role.FORWARD.value and run.gpu_indices:
+            self._inner_loops.saw(sample)
+        elif sample.role is Role.FORWARD:
+            self._mark_in_step(key)
         if sample.role in (Role.FORWARD, Role.BACKWARD):
             self._model_calls.update(zip(sample.calls, sample.callers, strict=True))
         elif key in run.source_lines:
@@ -43,12 +55,28 @@ class LoopFlow:
 
     def read_source(self) -> None:
         run, model_calls = self.run, dict(self._model_calls)
+        training, in_backward = set(self._training), set(self._in_backward)
         self._feeding.read_source(model_calls)
+        self._inner_loops.read_source(in_backward)
+        for key, callers in list(self._feeding.callers.items()) if run.gpu_indices else ():
+            if run.source_lines[key].feeds_model and _makes_the_loss(set(callers.values()), training, in_backward):
+                self._mark_in_step(key)
         holders, self._holders = self._holders, []
         for (file, near), function, name in holders:
             number = data_flow.line_adding_to(file, near, name)
             if number and not feeds((file, number), model_calls.values()):
                 run.graphs_kept(line_at(file, number, function))
+
+    def _mark_in_step(self, key: str) -> None:
+        if (line := self.run.source_lines.get(key)) and line.kind == "host" and not line.in_step:
+            self.run.line_found(key, replace(line, in_step=True, feeds_model=False))
+
+
+def _makes_the_loss(callers: set[Place], training: set[Place], in_backward: set[Place]) -> bool:
+    """From the model's results. An environment's step also takes those, but gives the model its next input."""
+    own = callers - training
+    takes_results = any(feeds(call, own) for call in training - callers)
+    return takes_results and any(feeds(each, in_backward) and not feeds(each, training) for each in own)
 
 
 def _holders_of_graphs(frame: FrameType) -> list[tuple[Place, str, str]]:

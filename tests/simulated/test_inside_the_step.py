@@ -1,0 +1,98 @@
+"""The host's work between a model's input and its update, which is neither loading nor launching."""
+
+import time
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import linear_sum_assignment
+
+import nbmonitor
+from tests.support.results import only_run
+from tests.support.training import Net, sgd
+
+pytestmark = pytest.mark.alone
+NOISE = np.random.default_rng(0).random((500, 500))
+WIDE = torch.ones(2, 12_000)
+
+
+class SortingLoss(torch.nn.Module):
+    def forward(self, scores):
+        return scores.sum() * float(np.sort(NOISE.repeat(4))[0])
+
+
+class MatchingLoss(torch.nn.Module):
+    def forward(self, scores):
+        _, columns = linear_sum_assignment(NOISE)
+        return scores[columns[0] % 2].sum()
+
+
+def matching_loss(scores):
+    _, columns = linear_sum_assignment(NOISE + scores.shape[0])
+    return torch.nn.functional.relu(scores * int(columns[0])).sum()
+
+
+def loss_on_the_cpu(scores):
+    on_host = scores.cpu()
+    return (on_host @ WIDE).square().mean()
+
+
+def loss_for_each_example(scores):
+    total = 0
+    for row in scores:
+        total = total + torch.nn.functional.softplus(row).sum()
+    return total
+
+
+def loss_of_many_layers(scores):
+    for _ in range(300):
+        scores = torch.nn.functional.softplus(scores)
+    return scores.sum()
+
+
+def trained_with(loss_of):
+    model, x = Net(0.002).cuda(), torch.ones(128, 4).cuda()
+    optimizer = sgd(model)
+    with nbmonitor.monitor() as monitor:
+        ends_at = time.monotonic() + 3
+        while time.monotonic() < ends_at:
+            scores = model(x)
+            loss = loss_of(scores)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    return only_run(monitor)
+
+
+def first_about_the_loop(run):
+    return next(each for each in run["findings"] if each["code"] != "busy-machine")
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "line"),
+    [
+        (SortingLoss(), "np.sort"),
+        pytest.param(MatchingLoss(), "linear_sum_assignment", marks=pytest.mark.long),
+        (matching_loss, "linear_sum_assignment"),
+    ],
+)
+def test_another_librarys_work_is_named(gpu, loss_of, line):
+    run = trained_with(loss_of)
+    found = first_about_the_loop(run)
+    assert (run["verdict"], found["code"]) == ("host-bound", "slow-line")
+    assert line in found["title"]
+    assert "in the middle of the model's own work" in found["evidence"]
+
+
+def test_a_loss_on_the_cpu_is_billed_for_its_backward_pass_too(gpu):
+    assert first_about_the_loop(trained_with(loss_on_the_cpu))["code"] == "tensors-on-cpu"
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "is_named"),
+    [(loss_for_each_example, True), pytest.param(loss_of_many_layers, False, marks=pytest.mark.long)],
+)
+def test_larger_batches_are_no_cure_for_a_loop_over_the_examples(gpu, loss_of, is_named):
+    found = first_about_the_loop(trained_with(loss_of))
+    assert found["code"] == "small-steps"
+    assert ("softplus(row)" in found["evidence"], "whole batch" in found["fix"]) == (is_named, is_named)
