@@ -15,6 +15,7 @@ REPLACES = {
     "loader-restart": ("worker-restart", "slow-line", "more-workers", "row-by-row", "cpu-limit", "headroom"),
     "measured-fix": ("more-workers", "row-by-row", "worker-restart", "thread-oversubscription", "slow-loader"),
     "more-workers": ("cpu-limit", "headroom"),
+    "not-jitted": ("small-steps",),
     "offloaded-layers": ("small-steps",),
     "one-at-a-time": ("small-steps", "slow-line"),
     "repeated-predict": ("one-at-a-time", "small-steps", "slow-line", "slow-loader", "row-by-row", "no-prefetch"),

@@ -118,8 +118,6 @@ class CodePosition(NamedTuple):
 class StackSample(NamedTuple):
     position: CodePosition
     role: Role  # LOADER, a phase of the model's work, USER for plain code, or one of the rarer roles
-    code: CodeType | None = None  # the user's innermost
-    instruction: int = 0  # its offset in that code
     callers: tuple[tuple[str, int], ...] = ()  # the file and line of each of the user's frames, innermost first
     calls: tuple[tuple[CodeType, int], ...] = ()  # for each of those, its code and its instruction's offset
     in_long_call: bool = False  # it went on running for a tick or more, with no Python in between
@@ -132,10 +130,19 @@ class StackSample(NamedTuple):
         return StackSample(CodePosition("", 0, "", None, self.position.in_item), role, device_work=self.device_work)
 
     @property
+    def code(self) -> CodeType | None:
+        """The user's innermost."""
+        return self.calls[0][0] if self.calls else None
+
+    @property
+    def instruction(self) -> int:
+        return self.calls[0][1] if self.calls else 0
+
+    @property
     def frame(self) -> FrameType | None:
         """That of the user's line, if its variables may be read."""
-        frame = self.here
-        while frame and frame.f_code is not self.code:
+        frame, code = self.here, self.code
+        while frame and frame.f_code is not code:
             frame = frame.f_back
         return frame
 
@@ -201,7 +208,7 @@ def _sample_of(stack: Stack) -> StackSample:
     callee = None if call or (under and doing in PHASES) else called_function(user, instruction, namespace)
     callee = callee if doing not in PHASES or _is_on_cpu(callee) else None
     position = CodePosition(user.co_filename, line, usercode.function_name(user), call, in_item, in_sampler, callee)
-    return StackSample(position, doing, user, instruction, tuple(callers), tuple(calls))
+    return StackSample(position, doing, tuple(callers), tuple(calls))
 
 
 def _is_on_cpu(name: object) -> bool:

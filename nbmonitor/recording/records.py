@@ -199,6 +199,7 @@ class Work:
     recomputed_bytes: int = 0  # the inputs of the layers that run again in one backward pass
     recompiled: Recompiled | None = None
     small_predictions: SmallPredictions | None = None
+    updates_eagerly: bool = False  # TensorFlow updates its weights outside any graph
     inner_loop: SourceLine | None = None  # a line in a loop within the step, which launches most of its forward pass
     evaluation: SourceLine | None = None  # the line that evaluates during training
     evaluations: int = 0  # the separate times at which it was seen

@@ -68,7 +68,9 @@ def test_pytorch(name, library, needs, with_pytorch):
 @pytest.mark.alone
 def test_tensorflow(name, needs, with_tensorflow):
     needs("tensorflow", "keras")
-    check(*with_tensorflow("trial.run", "tensorflow", name))
+    contract, bare_weights, starved, fed = with_tensorflow("trial.run", "tensorflow", name)
+    check(contract, bare_weights, starved, fed)
+    assert ("not-jitted" in [finding.code for finding in fed[1].runs[0].findings]) == (name == "fit_eagerly")
 
 
 @pytest.mark.parametrize("name", JAX)

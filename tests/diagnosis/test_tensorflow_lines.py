@@ -1,8 +1,10 @@
 """What samples of a TensorFlow loop may be blamed for. Nothing says whether its GPU was idle at the time."""
 
+from dataclasses import replace
+
 import pytest
 
-from nbmonitor.recording.records import Model, SourceLine
+from nbmonitor.recording.records import Model, SourceLine, Work
 from nbmonitor.recording.tally import HIDDEN, UNSEEN
 from tests.support import recordings
 
@@ -41,3 +43,22 @@ def test_frequent_evaluation_is_told_even_where_too_much_is_unmeasured_for_a_ver
     judged = recordings.judged(run, on=recordings.machine(gpus=0))
     assert (judged["verdict"], judged["findings"][0]["code"]) == ("unknown", "frequent-evaluation")
     assert judged["headline"] == "Evaluating again and again has taken 60% of the time"
+
+
+@pytest.mark.parametrize(
+    ("device", "util", "is_eager", "found"),
+    [
+        ("cuda:0", 20, True, [("not-jitted", "critical")]),
+        ("cuda:0", 20, False, [("small-steps", "critical")]),
+        ("cuda:0", 97, True, []),
+        ("cpu", None, True, [("not-jitted", "info")]),
+    ],
+)
+def test_eager_steps_are_an_alarm_only_where_a_gpu_stands_idle(device, util, is_eager, found):
+    model = Model("model", {device: 1000}, library="tensorflow")
+    run = recordings.run(10.0, util=util, models=(model,), tally={"loop": {HIDDEN: 10.0}})
+    run = replace(run, total=replace(run.total, updates=1000), work=Work(updates_eagerly=is_eager))
+    findings = recordings.judged(run, on=recordings.machine(gpus=int(device != "cpu")))["findings"]
+    assert [
+        (each["code"], each["severity"]) for each in findings if each["code"] in ("not-jitted", "small-steps")
+    ] == found

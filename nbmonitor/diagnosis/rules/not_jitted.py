@@ -1,4 +1,4 @@
-"""JAX runs a part of each step, or all of it, one operation at a time."""
+"""JAX or TensorFlow runs a part of each step, or all of it, one operation at a time."""
 
 from __future__ import annotations
 
@@ -10,9 +10,30 @@ from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
 
 REMOVED = 0.95  # a judgement: the jitted call takes some time too
+REMOVED_BY_A_GRAPH = 0.8  # a judgement: a graph still launches its kernels one by one, though not from Python
 
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
+    yield from _in_tensorflow(analysis) if analysis.run.work.updates_eagerly else _in_jax(analysis)
+
+
+def _in_tensorflow(analysis: RunAnalysis) -> Iterator[Finding]:
+    """Only a GPU's idle time shows what that costs. On the CPU, nothing tells the launching from the work."""
+    title, seconds = "TensorFlow runs the steps eagerly", analysis.unexplained_idle_s
+    evidence = "The weights are updated outside any graph, so Python starts each small operation by itself."
+    advice = (
+        "Put the whole step into one function, and write `@tf.function` above it. "
+        "If you use `fit`, leave out `run_eagerly=True` once you have finished debugging."
+    )
+    if analysis.gpu_busy_share is not None and analysis.is_worth_advice(seconds):
+        evidence += f" The {analysis.device} stands idle within the steps for {analysis.part_of_run(seconds)}."
+        gain = cost_model.gain_in_loop(analysis, REMOVED_BY_A_GRAPH * seconds, doubt=0.5)
+        yield Finding(analysis.severity_in_loop, title, evidence, advice, speedup=gain)
+    elif analysis.device == "CPU" and analysis.enough_seen and not analysis.misses_gpu:
+        yield Finding("info", title, f"{evidence} How long that takes is not measured.", advice)
+
+
+def _in_jax(analysis: RunAnalysis) -> Iterator[Finding]:
     lines = analysis.unjitted_lines
     seconds = sum(line.seconds for line in lines)
     if analysis.is_worth_advice(seconds):

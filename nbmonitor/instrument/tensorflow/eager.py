@@ -17,6 +17,8 @@ from nbmonitor.instrument.tensorflow.functions import ACCUMULATES
 from nbmonitor.patches import Function, Patches
 from nbmonitor.recording.run_recorder import RunRecorder
 
+EAGER_UPDATES = 10  # a judgement: fewer may be a trial of a step that is traced afterwards
+
 
 class _Inside(threading.local):
     on = False  # one of the hooked calls
@@ -116,6 +118,8 @@ class EagerSteps:
     def _applied(self, run: RunRecorder, optimizer: Any, args: Any) -> None:
         is_update = (self._calls[id(optimizer)] + 1) % (optimizer.gradient_accumulation_steps or 1) == 0
         self._step(run, optimizer, partial(compat.variables_trained_by, optimizer), updates=int(is_update))
+        if self._calls[id(optimizer)] == EAGER_UPDATES:
+            run.work_described(updates_eagerly=True)
 
 
 def _note_accumulation(optimizer: Any) -> None:
