@@ -55,7 +55,7 @@ def _what_was_checked(run: Run, findings: list[Finding]) -> str:
         "gradients": of_torch,
         "checkpointing": trains and of_torch and not run.compiled,
         "evaluation": trains and not run.no_lines and run.framework == "torch",
-        "compiling": run.compiled or run.framework != "torch",
+        "compiling": run.compiled or (run.framework != "torch" and not run.work.updates_eagerly),
         "precision": of_torch and run.gpu_indices and not any(model.full_precision for model in run.models),
     }
     names = [

@@ -58,7 +58,9 @@ def test_eager_steps_are_an_alarm_only_where_a_gpu_stands_idle(device, util, is_
     model = Model("model", {device: 1000}, library="tensorflow")
     run = recordings.run(10.0, util=util, models=(model,), tally={"loop": {HIDDEN: 10.0}})
     run = replace(run, total=replace(run.total, updates=1000), work=Work(updates_eagerly=is_eager))
-    findings = recordings.judged(run, on=recordings.machine(gpus=int(device != "cpu")))["findings"]
+    judged = recordings.judged(run, on=recordings.machine(gpus=int(device != "cpu")))
+    findings = judged["findings"]
+    assert "compiling found no waste" not in judged["headline"]
     assert [
         (each["code"], each["severity"]) for each in findings if each["code"] in ("not-jitted", "small-steps")
     ] == found
