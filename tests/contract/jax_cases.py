@@ -9,6 +9,7 @@ import weakref
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 import nbmonitor
 from tests.contract.libraries.jax import (
@@ -92,8 +93,9 @@ def _turn_with_no_jit(state, x, y):
 
 
 def _turn_with_the_update_outside(state, x, y):
+    """With clipping. Plain SGD has so few operations that the queued gradients hide nearly half of them."""
     gradients = gradients_of(state, x, y)[1]
-    return state.apply_gradients(grads=gradients)
+    return state.apply_gradients(grads=optax.clip_by_global_norm(1.0).update(gradients, None)[0])
 
 
 def _turn_with_a_metric_outside(state, x, y):

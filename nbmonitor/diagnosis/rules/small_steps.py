@@ -8,14 +8,11 @@ from dataclasses import replace
 from nbmonitor.diagnosis import cost_model, library_advice, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
+from nbmonitor.recording.records import SourceLine
 
 GROWTH = 4  # a judgement: how many times as large a batch to advise
 # A judgement: with no samples of the launches, only steps this short are put down to their size.
 SHORT_STEP_S = 0.02
-WITHOUT_LOOP = (
-    "If that loop goes over the examples of a batch, replace it with operations on the whole batch. "
-    "Larger batches help only if it goes over something else, such as layers."
-)
 
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
@@ -37,24 +34,28 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     # The loop's other lines run less often too, but each may then have more to do.
     other_s = sum(line.seconds for line in analysis.host_lines if not line.site.feeds_model)
     gain, most = (cost_model.gain_in_loop(analysis, s * (1 - 1 / GROWTH), 0.4) for s in (seconds, seconds + other_s))
-    loop = analysis.run.work.inner_loop
-    advice = f"If memory {'and the learning rate allow' if analysis.run.total.updates else 'allows'}, use {larger}."
-    # Texts differ in length, and each new length would be compiled anew.
-    advice += f" Otherwise try {fewer}." * (not (analysis.run.compiled or analysis.run.work.through))
-    yield Finding(
+    finding = Finding(
         "warning",
-        "A Python loop launches many small kernels"
-        if loop
-        else f"The steps are too small to fill the {analysis.device}",
+        f"The steps are too small to fill the {analysis.device}",
         f"A step takes {words.duration(step_s)}, and the {analysis.device} works for "
-        f"{words.duration((analysis.time.compute or 0.0) / analysis.steps)} of it. The rest goes to launching kernels."
-        + (
-            f" In the forward pass, most of them come from this line of a loop{words.at_line(loop.source)}"
-            if loop
-            else ""
-        ),
-        WITHOUT_LOOP if loop else advice,
-        location=loop.location if loop else None,
-        settings=None if loop else settings,
+        f"{words.duration((analysis.time.compute or 0.0) / analysis.steps)} of it. The rest goes to launching kernels.",
+        f"If memory {'and the learning rate allow' if analysis.run.total.updates else 'allows'}, use {larger}."
+        # Texts differ in length, and each new length would be compiled anew.
+        + f" Otherwise try {fewer}." * (not (analysis.run.compiled or analysis.run.work.through)),
+        settings=settings,
         speedup=replace(gain, high=most.high),
+    )
+    yield _naming_the_loop(finding, loop) if (loop := analysis.run.work.inner_loop) else finding
+
+
+def _naming_the_loop(finding: Finding, loop: SourceLine) -> Finding:
+    return replace(
+        finding,
+        title="A Python loop launches many small kernels",
+        evidence=f"{finding.evidence} In the forward pass, most of them come from this line of a loop"
+        + words.at_line(loop.source),
+        fix="If that loop goes over the examples of a batch, replace it with operations on the whole batch. "
+        "Larger batches help only if it goes over something else, such as layers.",
+        location=loop.location,
+        settings=None,
     )

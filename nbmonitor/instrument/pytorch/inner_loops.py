@@ -42,7 +42,7 @@ class InnerLoops:
 
 
 def _is_in_inner_loop(place: Place, in_backward: set[Place]) -> bool:
-    """One whose turns build on each other, as over layers or over time, is left out."""
+    """A line that replaces its own input goes over layers or over time, and is left out."""
     own = {line for file, line in in_backward if file == place[0]}
     is_around_training = place in in_backward
     return not is_around_training and data_flow.goes_through_items(*place, own) and not data_flow.is_chained(*place)
