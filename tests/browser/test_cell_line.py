@@ -23,7 +23,8 @@ def test_the_users_output_is_whole_and_the_verdict_is_there(lab, page):
     in_widget = "box = ipywidgets.Output()\ndisplay(box)\nwith box:\n    print('inside')\n    starved(2)"
     plotting, release = until_released(lab, PLOTTING)
     again, release_again = until_released(lab, PLOTTING, "second gate")
-    cells = [bar, dots, shown_then_cleared, in_widget, plotting, "%%nbmonitor\n" + again, "fed(2);"]
+    # The dashboard shows the run before at first, so this cell may be released before it has earned a verdict.
+    cells = [bar, dots, shown_then_cleared, in_widget, plotting, "%%nbmonitor\nstarved()\n" + again, "fed(2);"]
     notebook = lab.open(page, [LOAD, SETUP, *cells])
     notebook.run(0, 1, 2, 3, 4, 5)
     for index in (2, 3, 5):
