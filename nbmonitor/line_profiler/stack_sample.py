@@ -205,8 +205,10 @@ def _sample_of(stack: Stack) -> StackSample:
     doing = Role.USER if doing is Role.METRIC else doing
     if user is None:
         return StackSample(CodePosition("", 0, "", call, in_item, in_sampler), doing)
-    callee = None if call or (under and doing in PHASES) else called_function(user, instruction, namespace)
-    callee = callee if doing not in PHASES or _is_on_cpu(callee) else None
+    is_sought = not call and (doing not in PHASES or (doing is Role.FORWARD and not under))
+    callee = called_function(user, instruction, namespace) if is_sought else None
+    if doing is Role.FORWARD and not _is_on_cpu(callee):
+        callee = None
     position = CodePosition(user.co_filename, line, usercode.function_name(user), call, in_item, in_sampler, callee)
     return StackSample(position, doing, tuple(callers), tuple(calls))
 

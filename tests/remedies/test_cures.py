@@ -323,7 +323,7 @@ def test_the_cache_goes_on_to_disk_then_stops_growing_and_leaves_nothing(monkeyp
 def test_spawned_workers_share_the_cache(python, tmp_path):
     (tmp_path / "script.py").write_text("""
 import nbmonitor, torch
-from nbmonitor.remedies import readers, safety
+from nbmonitor.remedies import readers
 from tests.remedies.batches import epochs_of
 readers.CHECKING_SHARE = 1e-9
 

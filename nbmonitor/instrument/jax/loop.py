@@ -39,8 +39,9 @@ class JaxLoop(LoopLines):
             purposes.saw(sample, weight_s)
         if sample.device_work:  # the host may wait for a long queue of steps at once
             run.work_went_on(min(run.clock(), run.last_at + weight_s))
+            return HIDDEN
         # A call that has taken over the last results, and still has not returned, is most likely waiting for room.
-        if sample.device_work or (is_calling and sample.device_work is None):
+        if is_calling and sample.device_work is None:
             return HIDDEN
         if is_calling:
             return str(Role.FORWARD.value)
