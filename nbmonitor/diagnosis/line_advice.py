@@ -6,14 +6,22 @@ import re
 from dataclasses import replace
 
 from nbmonitor.diagnosis.results import Finding
-from nbmonitor.recording.records import Run, SourceLine, Stage
+from nbmonitor.recording.records import SUM, Run, SourceLine, Stage
 
 Table = tuple[tuple[str, str], ...]
 
 FROM_LISTS = (
     r"torch\.(tensor|as_tensor|\w*Tensor)$",
     "If you give it a Python list, it copies one number at a time. For a list of arrays, use "
-    "`torch.from_numpy(np.stack(...))` instead.",
+    "`torch.from_numpy(np.stack(...))` instead. If it converts the same data each time, do that once, before training.",
+)
+SUMS_A_TENSOR = (
+    SUM + "$",
+    "If you give it a tensor, Python's `sum` adds one element at a time. Write `(...).sum(0)` instead of `sum(...)`.",
+)
+IN_INNER_LOOP = (
+    "If the Python loop around this line goes over the examples of a batch, replace it with operations on the whole "
+    "batch."
 )
 LOADS_A_MODEL = (
     r".*\.(from_pretrained|create_model|load_model|SentenceTransformer\.__init__)$|transformers\.pipeline$",
@@ -88,9 +96,20 @@ IN_LOOP: Table = (
         "If it adds to the same result at each step, it copies all of that each time. Keep the parts in a list, and "
         "join them once after the loop.",
     ),
+    (
+        r"pandas\._LocationIndexer\.__setitem__",
+        "If it writes one row or value at a time, keep those in a list instead, and put them in the table after "
+        "the loop.",
+    ),
+    (
+        r"torch\.Tensor\.__iter__",
+        "If it adds a tensor to a list row by row, `append` the whole tensor instead, and use `torch.cat` after "
+        "the loop.",
+    ),
     (r"(matplotlib|seaborn|plotly)\.", "Draw less often."),
     (r"tqdm\.", "Update the progress bar less often."),
     (r"(logging|wandb|mlflow|tensorboard\w*|ipykernel)\.|torch\.SummaryWriter", "Log or print less often."),
+    (r"torch\.Tensor\.__repr__", "If it turns a tensor into text only to show it, do that less often."),
     FROM_LISTS,
 )
 GENERATOR_WORKERS = 4  # a judgement: as many as Kaggle has cores
@@ -103,7 +122,10 @@ def for_line(site: SourceLine) -> str:
         return SEARCHES_A_FRAME
     table = IN_LOADING if is_loading else TRAINERS_OWN * (site.location is None) + IN_LOOP
     table = (LOADS_A_MODEL, FROM_LISTS) if site.in_step else table  # the step may need it, so it is never skipped
-    return next((advice for pattern, advice in table if re.match(pattern, function)), "")
+    if site.in_inner_loop and function.startswith("torch.Tensor.__iter__"):  # so it is the head of that loop
+        return IN_INNER_LOOP
+    matching = (advice for pattern, advice in (*table, SUMS_A_TENSOR) if re.match(pattern, function))
+    return next(matching, IN_INNER_LOOP * site.in_inner_loop)
 
 
 def for_stage(stage: Stage) -> str:

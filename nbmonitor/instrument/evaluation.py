@@ -21,6 +21,10 @@ NAMED_SO = re.compile(
 MAX_STACKS, MAX_UNREAD = 64, 1024  # bound the tables
 
 
+def is_named_so(place: Place) -> bool:
+    return bool(NAMED_SO.search(linecache.getline(*place)))
+
+
 class Call(NamedTuple):
     """One of the model's that updates nothing."""
 
@@ -65,9 +69,9 @@ class EvaluatingLines:
         lines, loose_s, times = Counter[Place | None](), 0.0, 0
         for call, seconds in self._seconds.items():
             own = [place for place in call.callers if place not in training]
-            named = [place for place in own if NAMED_SO.search(linecache.getline(*place))]
-            is_named_so = named and not any(feeds(place, training) for place in own)
-            if call.is_validation or (own and (call.in_loader or is_named_so)):
+            named = list(filter(is_named_so, own))
+            is_told_by_name = named and not any(feeds(place, training) for place in own)
+            if call.is_validation or (own and (call.in_loader or is_told_by_name)):
                 # The outermost call that is named so says more than a general callback around it.
                 lines[named[-1] if named and named[-1] != own[0] else own[-1] if own else None] += seconds
                 loose_s += seconds * (not call.in_loader)

@@ -31,6 +31,11 @@ class FeedingLines:
         self.callers[key] = dict(zip(sample.calls[is_lambda:], sample.callers[is_lambda:], strict=True))
         self._samples[key] += 1
 
+    def rule_out(self, key: str) -> None:
+        self.callers.pop(key, None)
+        if (line := self.run.source_lines[key]).feeds_model:
+            self.run.line_found(key, replace(line, feeds_model=False))
+
     def read_source(self, model_calls: CallSites) -> None:
         for key, callers in list(self.callers.items()):
             line = self.run.source_lines[key]

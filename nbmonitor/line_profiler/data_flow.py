@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 LOOPS = (ast.For, ast.While)
 DETACHING = ("item", "detach", "data", "float", "tolist")
+PARTS_OF_A_MODEL = ("parameters", "params", "buffers", "modules", "children", "layers", "state_dict", "param_groups")
 ADDING_METHODS = ("append", "appendleft", "extend", "insert", "add", "push", "put", "store", "update")
 
 
@@ -40,6 +41,25 @@ def goes_through_items(filename: str, line: int, model_lines: set[int]) -> bool:
             if any(model_lines.isdisjoint(lines) for lines in loops + [each.lines] * each.has_comprehension):
                 return True
     return False
+
+
+def goes_through_weights(filename: str, line: int) -> bool:
+    """Whether that line, or the head of a loop around it, lists the parts of a model."""
+    statements = _statements_of(_source(filename))
+    own = [each for each in statements if line in each.lines]
+    heads = [each for each in statements if each.begins_loop and own and each.inside[-1] in own[0].inside]
+    return any(name.endswith(PARTS_OF_A_MODEL) for each in own + heads for name in each.reads)
+
+
+def bypasses_backward(filename: str, line: int, seen_in_backward: set[int]) -> bool:
+    """Whether the loop around that line has backward passes, and none of them on anything that the line has made."""
+    source = _source(filename)
+    ends = [
+        each.lines
+        for each in _loop_around(source, line)[0]
+        if not seen_in_backward.isdisjoint(each.lines) or any(name.endswith(".backward") for name in each.reads)
+    ]
+    return bool(ends) and not any(line in lines or line in _lines_feeding(source, lines[0]) for lines in ends)
 
 
 def is_independent(filename: str, line: int) -> bool | None:

@@ -10,8 +10,8 @@ from nbmonitor.line_profiler import usercode
 from nbmonitor.line_profiler.attributes import attributes_of, method_of
 from nbmonitor.line_profiler.containers import UNPACKING
 from nbmonitor.line_profiler.names import variables
-from nbmonitor.line_profiler.operands import called_helper, instructions_of
-from nbmonitor.line_profiler.operators import ANY_OPERATOR, JUMPS, earlier_operator, ending_of
+from nbmonitor.line_profiler.operands import JUMPS, called_helper, instructions_of
+from nbmonitor.line_profiler.operators import ANY_OPERATOR, earlier_operator, ending_of
 from nbmonitor.line_profiler.stack_sample import CodePosition, StackSample
 
 LOOPS_OVER_ITEMS = ("/torch/utils/data/_utils/fetch.py", "/torch/utils/data/dataset.py")

@@ -15,6 +15,7 @@ from nbmonitor.line_profiler.usercode import is_users
 
 VARIABLE = ("_FAST", "_NAME", "_GLOBAL", "_DEREF")
 ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
 CONTAINERS = (list, tuple, set, dict)
 COMPREHENSION_INPUT = ".0"
 MISSING = object()
@@ -34,6 +35,14 @@ def instructions_of(code: CodeType, filename: str) -> list[tuple[int, dis.Instru
         line = starts.get(instruction.offset) or line
         found.append((line, instruction))
     return found
+
+
+@functools.lru_cache(maxsize=64)
+def line_leading_to(code: CodeType, offset: int) -> int:
+    """For an instruction that has no line, as the jump at the end of a loop has none after an `if`."""
+    instructions = [entry for entry in instructions_of(code, code.co_filename) if entry[1].offset <= offset]
+    branches = (line for line, each in instructions if each.opcode in JUMPS and each.argval == offset)
+    return next(branches, instructions[-1][0] if instructions else 0) or code.co_firstlineno
 
 
 def _attribute(owner: Any, name: str) -> Any:

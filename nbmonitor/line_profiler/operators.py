@@ -12,6 +12,7 @@ from nbmonitor.line_profiler.attributes import attributes_of, library_of
 from nbmonitor.line_profiler.containers import UNPACKING, is_long_list, walks_a_container
 from nbmonitor.line_profiler.names import variables
 from nbmonitor.line_profiler.operands import (
+    JUMPS,
     called_function,
     called_helper,
     called_name,
@@ -22,7 +23,6 @@ from nbmonitor.line_profiler.operands import (
 )
 
 ANY_OPERATOR = ("BINARY_", "INPLACE_", "UNARY_", "COMPARE_OP", "CONTAINS_OP", "STORE_SUBSCR")
-JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
 INSTANT_CALLS = ("time.time", "time.perf_counter", "time.monotonic", "len", "range", "isinstance")
 INLINED_CALLS = ("len", "isinstance", "type", "append")  # from Python 3.11 on, no signal is handled after these
 WRAPPER = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS  # the flags of a function of `*args, **kwargs`

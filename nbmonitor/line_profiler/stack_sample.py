@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from nbmonitor.line_profiler import usercode
 from nbmonitor.line_profiler.frames import Stack
-from nbmonitor.line_profiler.operands import called_function
+from nbmonitor.line_profiler.operands import called_function, line_leading_to
 
 ITEM_FUNCTIONS = ("__getitem__", "__getitems__", "__iter__", "__next__")
 DRAWS_INDICES = "_next_index"  # of the DataLoader's iterator
@@ -201,7 +201,7 @@ def _sample_of(stack: Stack) -> StackSample:
         in_item = in_item or name in ITEM_FUNCTIONS
         in_sampler = in_sampler or name == DRAWS_INDICES
         if role is Role.USER:
-            callers.append((code.co_filename, entry[2] or code.co_firstlineno))
+            callers.append((code.co_filename, entry[2] or line_leading_to(code, entry[1])))
             calls.append(entry[:2])
             if user is None:
                 user, instruction, line, namespace = code, entry[1], callers[0][1], entry[3]

@@ -76,6 +76,7 @@ class Location:
         return f"{self.file}, line {self.line}"
 
 
+SUM = "sum"  # the `callee` of a line that has tensors and calls Python's own function of that name
 KERAS_PREDICTS_ON = "the data to predict"  # the name of a loader that the user has given none
 
 # In a loader: choosing items, fetching one, or collating. In the loop: plain code, the model's own, a line that may
@@ -95,6 +96,7 @@ class SourceLine:
     callee: str | None = None  # a function with no frame that it had just called, which may not have taken the time
     feeds_model: bool = False  # it is a line of the loop, and the model is given its result
     in_step: bool = False  # on a GPU, it lies between the model's input and its loss
+    in_inner_loop: bool = False  # it works on tensors, in a loop that does not call the model
 
 
 @dataclass(frozen=True)

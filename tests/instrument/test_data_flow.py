@@ -13,7 +13,7 @@ import torch
 from nbmonitor.line_profiler import data_flow
 from nbmonitor.line_profiler.frames import stack_from
 from nbmonitor.line_profiler.item_ends import searches_at_end
-from nbmonitor.line_profiler.operands import called_function, is_plain_python, operands
+from nbmonitor.line_profiler.operands import called_function, is_plain_python, line_leading_to, operands
 from nbmonitor.line_profiler.operators import earlier_call, earlier_operator
 from nbmonitor.line_profiler.stack_sample import interpret
 
@@ -275,3 +275,45 @@ def test_a_line_is_plain_python_only_if_all_its_values_are(line, is_plain):
     scope = {"words": ["a"], "table": {"a": 1}, "tensor": tensor, "parts": [tensor] * 2, "named": {"a": tensor}}
     exec(f"{line}\nframe = here()", scope := scope | {"count": 0, "here": lambda: sys._getframe(1)})
     assert is_plain_python(operands(scope["frame"], 1)) is is_plain
+
+
+@pytest.mark.parametrize("body", ["if item:\n            count += 1", "if item: count += 1", "count += item"])
+def test_the_jump_that_ends_a_loop_has_a_line_of_that_loop(body):
+    names = {"__name__": "loop"}
+    source = f"def loop(items):\n    count = 0\n    for item in items:\n        {body}\n"
+    exec(compile(source, "loop.py", "exec"), names)
+    code = names["loop"].__code__
+    lines = {at: line for start, end, line in code.co_lines() for at in range(start, end)}
+    (jump,) = [each.offset for each in dis.get_instructions(code) if each.opname.startswith("JUMP")][-1:]
+    assert interpret([(code, jump, None, names)]).position.line == line_leading_to(code, jump) == (lines[jump] or 4)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("for x in data:\n    model(x).sum().backward()\n    acc = score(model(held))", True),
+        ("for x in data:\n    pass\n    out = model(held)\n    kept.append(out)\n    model(x).backward()", True),
+        ("for x in data:\n    pass\n    acc = score(model(held))\n    learn(x)  # seen", True),
+        ("for x in data:\n    pass\n    scores = model(x)\n    loss = scores.sum()\n    loss.backward()", False),
+        ("for x in data:\n    pass\n    scores = model(x)\n    learn(scores)  # seen", False),
+        ("for x in data:\n    pass\n    kept.append(model(x))\n    sum(kept).backward()", False),
+        ("for x in data:\n    other(x).backward()\n    acc = learn(x)  # seen", False),
+        ("def forward(x):\n    pass\n    self.scores = model(x)", False),
+    ],
+)
+def test_whether_the_third_line_has_no_part_in_a_backward_pass(source, expected, tmp_path):
+    (path := tmp_path / "loop.py").write_text(source)
+    assert data_flow.bypasses_backward(str(path), 3, lines_with("# seen", source)) is expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("for name, each in model.named_parameters():\n    total += each.norm()", True),
+        ("pass\nkept = {name: each.cpu() for name, each in model.state_dict().items()}", True),
+        ("for row in scores:\n    total += row.norm()\nfor each in model.parameters(): pass", False),
+    ],
+)
+def test_whether_the_second_line_goes_through_the_weights(source, expected, tmp_path):
+    (path := tmp_path / "loop.py").write_text(source)
+    assert data_flow.goes_through_weights(str(path), 2) is expected

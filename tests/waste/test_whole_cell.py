@@ -94,15 +94,42 @@ def test_validation_on_a_loader_counts_as_evaluating_even_with_gradients_on():
 
 @pytest.mark.parametrize("switches_mode", [True, False])
 def test_a_call_in_eval_mode_counts_as_evaluating_with_no_loader_and_gradients_on(switches_mode):
+    def report():  # its own source has no backward pass, so only the mode can tell
+        scores = [model.train(not switches_mode)(x) for _ in range(3)]
+        assert len(scores) == 3
+
     model, x = Net(0.01), torch.ones(2, 4)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     with nbmonitor.monitor() as monitor:
         for _ in range(40):
             model.train()(x).sum().backward()
             optimizer.step()
-            scores = [model.train(not switches_mode)(x) for _ in range(3)]
-    assert len(scores) == 3
+            report()
     assert ("frequent-evaluation" in codes(only_run(monitor)["findings"])) == switches_mode
+
+
+def test_a_call_that_nothing_learns_from_counts_as_evaluating_in_any_mode():
+    model, x = Net(0.01), torch.ones(2, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with nbmonitor.monitor(interval=0.1) as monitor:
+        for _ in range(40):
+            model(x).sum().backward()
+            optimizer.step()
+            scores = [model(x) for _ in range(3)]
+    assert len(scores) == 3
+    assert "scores = " in finding(only_run(monitor), "frequent-evaluation")["evidence"]
+
+
+def test_calls_that_are_learnt_from_do_not_count_as_evaluating_whatever_their_name():
+    model, x = Net(0.01), torch.ones(2, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with nbmonitor.monitor(interval=0.1) as monitor:
+        for _ in range(30):
+            loss = model(x).sum()
+            scores = [model(x) for _ in range(3)]
+            (loss + sum(scores).sum()).backward()
+            optimizer.step()
+    assert only_run(monitor)["activities_s"]["evaluating"] == 0
 
 
 @pytest.mark.parametrize(("epochs", "severity"), [(6, "critical"), (2, "info")])

@@ -35,14 +35,13 @@ class InnerLoops:
             return
         self._read_at, in_loops = samples + samples // 4, Counter[Place]()
         for callers, count in launching.items():
-            if place := next((each for each in callers if _is_in_inner_loop(each, in_backward)), None):
+            if place := next((each for each in callers if is_in_inner_loop(each, in_backward)), None):
                 in_loops[place] += count
         is_most = in_loops.total() >= MOST * samples
         self._run.work_described(inner_loop=line_at(*in_loops.most_common(1)[0][0], "<module>") if is_most else None)
 
 
-def _is_in_inner_loop(place: Place, in_backward: set[Place]) -> bool:
-    """A line that replaces its own input goes over layers or over time, and is left out."""
-    own = {line for file, line in in_backward if file == place[0]}
-    is_around_training = place in in_backward
-    return not is_around_training and data_flow.goes_through_items(*place, own) and not data_flow.is_chained(*place)
+def is_in_inner_loop(place: Place, of_step: set[Place]) -> bool:
+    """One with no line `of_step` in it. A line that replaces its own input goes over layers or time instead."""
+    own = {line for file, line in of_step if file == place[0]}
+    return place not in of_step and data_flow.goes_through_items(*place, own) and not data_flow.is_chained(*place)

@@ -3,37 +3,33 @@
 from __future__ import annotations
 
 import re
-from itertools import islice
 from types import FrameType, ModuleType
 
 import torch
 from torch import Tensor
-from torch.nn import Module
 
 from nbmonitor.instrument import source_lines
 from nbmonitor.instrument.idle import IdleTimer
 from nbmonitor.instrument.loop_lines import LoopLines
 from nbmonitor.instrument.pytorch.compat import unobserved
 from nbmonitor.instrument.pytorch.evaluation import Evaluation
+from nbmonitor.instrument.pytorch.line_values import READ_OUTS, LineValues, extends_graph, values_on
 from nbmonitor.instrument.pytorch.loop_flow import LoopFlow
-from nbmonitor.instrument.pytorch.modules import parameters_of
 from nbmonitor.instrument.pytorch.steps import StepHooks
 from nbmonitor.line_profiler.operands import called_name, is_plain_python, operands, words_of
 from nbmonitor.line_profiler.stack_sample import PHASES, CodePosition, Role, StackSample
-from nbmonitor.recording.records import LineKind, Model
+from nbmonitor.recording.records import SUM, LineKind, Model
 from nbmonitor.recording.run_recorder import RunRecorder
 from nbmonitor.recording.tally import AHEAD, EXCHANGE, HIDDEN, LONG_CALL, STREAMING, UNSEEN
 
 # Judgement: a line is looked into at these samples of it: at the first, its variables may not exist yet.
 INSPECT_AT = (1, 3, 20)
 BATCHES_WITHOUT_MODEL = 3  # judgement: by then a module or an optimizer would have been seen
-READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "float", "save", "state_dict", "clone"})
 TENSOR_LIBRARIES = ("torch.", "einops.")
+UNREAD = (0, LineValues())
 FILE_FUNCTIONS = ("torch.save", "torch.load")
 # These convert or gather data on the host, so the cure is not to move it to the GPU first.
 GATHERS = re.compile(r"torch\.(tensor|as_tensor|\w*Tensor|cat|concat|[vh]?stack)$")
-COPIES = frozenset({"to", "cuda"})
-SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
 
 
 class TorchLoop(LoopLines):
@@ -43,7 +39,7 @@ class TorchLoop(LoopLines):
         self.begin()
 
     def begin(self) -> None:
-        self._kinds: dict[tuple[str, int], tuple[int, LineKind]] = {}
+        self._lines: dict[tuple[str, int], tuple[int, LineValues]] = {}  # each with the number of its samples
         self._plain_lines: dict[tuple[str, int], bool] = {}  # inside a model on a GPU, where they launch nothing
         self._readers: tuple[LoopFlow, Evaluation] | None = None
         self._look_at_batch = BATCHES_WITHOUT_MODEL
@@ -58,10 +54,14 @@ class TorchLoop(LoopLines):
             first_calls = self._steps.first_calls
             self._readers = (LoopFlow(run, first_calls.training), Evaluation(run, self._idle, first_calls))
         flow, evaluation = self._readers
-        flow.saw(key := self._key(run, sample), sample)
+        key = self._key(run, sample)
+        flow.saw(key, sample, self._values_of(sample))
         evaluation.saw(sample, weight_s)
         self._steps.after_update = evaluation.backlog.updated if evaluation.is_costly else None
         return key
+
+    def _values_of(self, sample: StackSample) -> LineValues:
+        return self._lines.get(sample.position[:2], UNREAD)[1]
 
     def _key(self, run: RunRecorder, sample: StackSample) -> str:
         if sample.role is Role.UNSEEN:
@@ -95,9 +95,10 @@ class TorchLoop(LoopLines):
             kind = "sync"
         if kind == "model" or (sample.role is Role.FORWARD and kind != "cpu-tensors"):
             return self._of_model(run, sample, Role.OPTIMIZER if _uses_gradients(sample) else Role.FORWARD)
-        if not on_gpu:
-            return source_lines.key_of(run, sample.position, kind)
-        return self._beside_gpu(run, sample, sample.position, kind)
+        position = sample.position
+        if self._values_of(sample).has_tensors and _is_in_pythons_sum(sample):
+            position = position._replace(call=None, callee=SUM)
+        return self._beside_gpu(run, sample, position, kind) if on_gpu else source_lines.key_of(run, position, kind)
 
     def _beside_gpu(self, run: RunRecorder, sample: StackSample, position: CodePosition, kind: LineKind) -> str:
         if kind != "copy" and self._gpu_is_busy(run, sample):
@@ -116,7 +117,7 @@ class TorchLoop(LoopLines):
             if device:
                 run.step()
                 run.models_placed((Model("model", {str(device): 0}, is_unnamed=True),), device.type)
-                self._kinds = {}
+                self._lines = {}
 
     def _gpu_is_busy(self, run: RunRecorder, sample: StackSample) -> bool:
         return sample.here is not None and any(
@@ -134,25 +135,30 @@ class TorchLoop(LoopLines):
         if sample.code is None:
             return "host"
         place = sample.position[:2]
-        count, kind = self._kinds.get(place, (0, "host"))
+        count, values = self._lines.get(place, UNREAD)
         if frame := sample.frame:
             if count + 1 in INSPECT_AT:
                 with unobserved():
-                    kind = kind_of_line(frame, sample.position.line, on_gpu)
+                    values = values_on(frame, sample.position.line, on_gpu)
                     if sample.role is Role.FORWARD and self._plain_lines.get(place, True):
-                        self._plain_lines[place] = kind == "host" and is_plain_python(operands(frame, place[1]))
-                    if kind == "cpu-tensors" and count and _extends_graph(frame, place[1]):
+                        self._plain_lines[place] = values.kind == "host" and is_plain_python(operands(frame, place[1]))
+                    if values.kind == "cpu-tensors" and count and extends_graph(frame, place[1]):
                         self._graph_on_cpu = sample.position
-            self._kinds[place] = (count + 1, kind)
+            self._lines[place] = (count + 1, values)
         elif not count and _may_use_tensors(sample, on_gpu):
             return None
-        return kind
+        return values.kind
 
 
 def _uses_gradients(sample: StackSample) -> bool:
     """As an update that is written by hand does."""
     code = sample.code if sample.role is not Role.FORWARD else None
     return code is not None and "grad" in code.co_names and "grad" in words_of(code, sample.position.line)
+
+
+def _is_in_pythons_sum(sample: StackSample) -> bool:
+    is_plain = not sample.position.call or sample.position.call.startswith(TENSOR_LIBRARIES)
+    return is_plain and sample.code is not None and called_name(sample.code, sample.instruction) == SUM
 
 
 def _is_outside_torch(sample: StackSample) -> bool:
@@ -175,33 +181,3 @@ def _may_use_tensors(sample: StackSample, on_gpu: bool) -> bool:
     return not words or (
         not words & {"np", "numpy"} and any(word == "torch" or hasattr(Tensor, word) for word in words)
     )
-
-
-def kind_of_line(frame: FrameType, line: int, on_gpu: bool) -> LineKind:
-    found = operands(frame, line)
-    values = [*found.reads.values(), *found.stores.values()]
-    values += [item for value in values if type(value) in (list, tuple) for item in value[:2]]
-    tensors = [value for value in values if issubclass(type(value), Tensor)]
-    weights = [
-        weight for value in values if issubclass(type(value), Module) for weight in islice(parameters_of(value), 1)
-    ]
-    if on_gpu:
-        if found.words & COPIES and not found.words & SYNCS:
-            return "copy"
-        if found.words & SYNCS or any(not tensor.is_cpu for tensor in (*tensors, *weights)):
-            return "model" if _is_the_models(tensors, found.words) else "sync"
-        if tensors and not found.words & {"numpy", "print", "save"}:
-            return "cpu-tensors"
-    return "model" if _is_the_models(tensors, found.words) else "host"
-
-
-def _extends_graph(frame: FrameType, line: int) -> bool:
-    found = operands(frame, line)
-    return _is_the_models([each for each in found.reads.values() if issubclass(type(each), Tensor)], found.words)
-
-
-def _is_the_models(tensors: list[Tensor], words: set[str]) -> bool:
-    """A loss written out by hand, or a hand-written update of the weights."""
-    learning = [tensor for tensor in tensors if tensor.requires_grad]
-    in_graph = torch.is_grad_enabled() or any(tensor.is_leaf for tensor in learning)
-    return bool(learning) and in_graph and not words & READ_OUTS

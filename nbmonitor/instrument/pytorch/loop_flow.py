@@ -13,7 +13,8 @@ from torch import Tensor
 
 from nbmonitor.instrument.feeding import CallSites, FeedingLines, Place, feeds
 from nbmonitor.instrument.pytorch.compat import unobserved
-from nbmonitor.instrument.pytorch.inner_loops import InnerLoops
+from nbmonitor.instrument.pytorch.inner_loops import InnerLoops, is_in_inner_loop
+from nbmonitor.instrument.pytorch.line_values import LineValues
 from nbmonitor.instrument.source_lines import line_at
 from nbmonitor.line_profiler import data_flow, usercode
 from nbmonitor.line_profiler.names import user_frames, variables
@@ -33,10 +34,11 @@ class LoopFlow:
         self._inner_loops = InnerLoops(run)
         self._model_calls: CallSites = {}
         self._feeding = FeedingLines(run)
+        self._on_tensors: dict[str, Place] = {}  # the slow lines that have any, by key, since the source was last read
         self._holders: list[tuple[Place, str, str]] = []  # variables full of graphs, each with its frame's function
         self._look_at = 0.0
 
-    def saw(self, key: str, sample: StackSample) -> None:
+    def saw(self, key: str, sample: StackSample, values: LineValues) -> None:
         run = self.run
         if sample.role is Role.BACKWARD:
             self._in_backward.update(sample.callers)
@@ -48,8 +50,12 @@ class LoopFlow:
             self._mark_in_step(key)
         if sample.role in (Role.FORWARD, Role.BACKWARD):
             self._model_calls.update(zip(sample.calls, sample.callers, strict=True))
+        elif key in run.source_lines and values.makes_model:  # the step needs it, but it is no batch
+            self._feeding.rule_out(key)
         elif key in run.source_lines:
             self._feeding.saw(key, sample)
+            if values.has_tensors:
+                self._on_tensors[key] = sample.position[:2]
         if sample.here and run.updates >= MANY_GRAPHS and run.last_at >= self._look_at:
             self._look_at = run.last_at + max(1.0, LOOK_SHARE * (run.last_at - (run.started_at or 0.0)))
             with unobserved():
@@ -63,6 +69,11 @@ class LoopFlow:
         for key, callers in list(self._feeding.callers.items()) if run.gpu_indices else ():
             if run.source_lines[key].feeds_model and _makes_the_loss(set(callers.values()), training, in_backward):
                 self._mark_in_step(key)
+        on_tensors, self._on_tensors = self._on_tensors, {}
+        of_model = training.union(model_calls.values())
+        for key, place in list(on_tensors.items()) if of_model else ():
+            is_in = is_in_inner_loop(place, of_model) and not data_flow.goes_through_weights(*place)
+            run.line_found(key, replace(run.source_lines[key], in_inner_loop=is_in))
         holders, self._holders = self._holders, []
         for (file, near), function, name in holders:
             number = data_flow.line_adding_to(file, near, name)

@@ -1,0 +1,78 @@
+"""What the values on a line of a PyTorch loop say about its work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from nbmonitor.instrument.pytorch.modules import parameters_of
+from nbmonitor.line_profiler.operands import Operands, operands
+from nbmonitor.line_profiler.uses import is_only_used_by
+from nbmonitor.recording.records import LineKind
+
+READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "float", "save", "state_dict", "clone"})
+WITHOUT_GRADIENT = frozenset({"argmax", "argmin", "argsort", "eq", "ne", "gt", "ge", "lt", "le", "long", "int"})
+COPIES = frozenset({"to", "cuda"})
+SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
+
+
+class LineValues(NamedTuple):
+    kind: LineKind = "host"
+    has_tensors: bool = False
+    makes_model: bool = False
+
+
+def values_on(frame: FrameType, line: int, on_gpu: bool) -> LineValues:
+    found = operands(frame, line)
+    has_tensors = any(issubclass(type(value), Tensor) for value in found.reads.values())
+    makes_model = any(issubclass(type(value), Module) for value in found.stores.values())
+    return LineValues(_kind_of(found, on_gpu, _only_scores(frame, line, found)), has_tensors, makes_model)
+
+
+def extends_graph(frame: FrameType, line: int) -> bool:
+    found = operands(frame, line)
+    return _is_the_models([each for each in found.reads.values() if issubclass(type(each), Tensor)], found.words)
+
+
+def _kind_of(found: Operands, on_gpu: bool, only_scores: bool) -> LineKind:
+    values = _with_first_items([*found.reads.values(), *found.stores.values()])
+    tensors = [value for value in values if issubclass(type(value), Tensor)]
+    weights = [
+        weight for value in values if issubclass(type(value), Module) for weight in islice(parameters_of(value), 1)
+    ]
+    is_the_models = _is_the_models(tensors, found.words) and not only_scores
+    if on_gpu:
+        if found.words & COPIES and not found.words & SYNCS:
+            return "copy"
+        if found.words & SYNCS or any(not tensor.is_cpu for tensor in (*tensors, *weights)):
+            return "model" if is_the_models else "sync"
+        if tensors and not found.words & {"numpy", "print", "save"}:
+            return "cpu-tensors"
+    return "model" if is_the_models else "host"
+
+
+def _with_first_items(values: Iterable[Any]) -> list[Any]:
+    return [item for value in values for item in (value[:2] if type(value) in (list, tuple) else (value,))]
+
+
+def _is_learning(value: Any) -> bool:
+    return issubclass(type(value), Tensor) and value.requires_grad
+
+
+def _is_the_models(tensors: list[Tensor], words: set[str]) -> bool:
+    """A loss written out by hand, or a hand-written update of the weights."""
+    learning = list(filter(_is_learning, tensors))
+    in_graph = torch.is_grad_enabled() or any(tensor.is_leaf for tensor in learning)
+    return bool(learning) and in_graph and not words & READ_OUTS
+
+
+def _only_scores(frame: FrameType, line: int, found: Operands) -> bool:
+    """As a count of right answers does: it reads the model's results, but makes nothing that has a gradient."""
+    paths = (path for path, value in found.reads.items() if any(map(_is_learning, _with_first_items([value]))))
+    return is_only_used_by(frame, line, {path.partition(".")[0] for path in paths}, WITHOUT_GRADIENT)
