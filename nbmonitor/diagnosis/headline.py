@@ -46,6 +46,8 @@ def headline(analysis: RunAnalysis, findings: list[Finding]) -> str:
 def _what_was_checked(run: Run, findings: list[Finding]) -> str:
     trains, calls = bool(run.total.updates), run.total.calls
     of_torch = calls.calls and run.framework == "torch"
+    # Work that is only queued on a GPU takes the host no time, so samples alone can miss an evaluation there.
+    sees_evaluation = not run.gpu_indices or any(each.only_evaluates for each in run.total.loaders.values())
     is_checked = {
         "padding": run.total.masks.rows and calls.masked and not run.compiled,
         "batching": not trains
@@ -54,7 +56,7 @@ def _what_was_checked(run: Run, findings: list[Finding]) -> str:
         "caching": not trains and calls.continued,
         "gradients": of_torch,
         "checkpointing": trains and of_torch and not run.compiled,
-        "evaluation": trains and not run.no_lines and run.framework == "torch",
+        "evaluation": trains and not run.no_lines and run.framework == "torch" and sees_evaluation,
         "compiling": run.compiled or (run.framework != "torch" and not run.work.updates_eagerly),
         "precision": of_torch and run.gpu_indices and not any(model.full_precision for model in run.models),
     }
@@ -106,7 +108,7 @@ def _about_the_steps(analysis: RunAnalysis) -> str:
     if verdict == "not-on-gpu":
         return f"{analysis.machine.accelerator} not used: the model runs on the CPU"
     if verdict == "waiting-for-data":
-        costs = {wait.loader.name: wait.total_s for wait in analysis.waits[:3]}
+        costs = {wait.loader.label: wait.total_s for wait in analysis.waits[:3]}
         costs["the lines that make its batches"] = analysis.feeding_s
         names = [name for name, seconds in costs.items() if seconds >= max(costs.values()) / 3]
         if not analysis.knows_idle_time:

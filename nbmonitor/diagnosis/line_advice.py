@@ -87,7 +87,7 @@ TRAINERS_OWN: Table = (
 # Only calls that exist to keep records, which no step needs, may be made less often.
 IN_LOOP: Table = (
     LOADS_A_MODEL,
-    (SAVES + r"|pandas\.\w+\.to_csv", "Save less often."),
+    (SAVES + r"|pandas\.\w+\.to_csv|(json|_?pickle|joblib)\.dump$|numpy\.save\w*$", "Save less often."),
     (r"gc\.collect", "Collect less often. Tensors are freed without it, unless they refer to each other."),
     (r"torch\.empty_cache", "Empty the cache less often: it makes PyTorch ask the driver for the same memory again."),
     (r"sklearn\.\w*(_score|_error|_loss|_report|_matrix)$", "Keep the outputs, and compute metrics less often."),

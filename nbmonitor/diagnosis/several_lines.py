@@ -31,7 +31,7 @@ def in_loading(slow: SlowLoader, least_share: float) -> Iterator[Finding]:
             advice = _advice(lines)
             finding = slow.finding(
                 f"{words.percent(share)} of loading: {_name(lines)}",
-                f"Together they take {words.duration(share * slow.load_s)} of each batch of {slow.loader.name}. "
+                f"Together they take {words.duration(share * slow.load_s)} of each batch of {slow.loader.label}. "
                 f"The slowest takes {words.percent(lines[0].share)} of loading{words.at_line(lines[0].text)}",
                 advice or library_advice.offer_to_fix(slow.loader),
                 gain,

@@ -77,6 +77,7 @@ class Location:
 
 
 SUM = "sum"  # the `callee` of a line that has tensors and calls Python's own function of that name
+PLAIN_CONTAINERS = ("list", "tuple", "range", "Tensor", "ndarray")
 KERAS_PREDICTS_ON = "the data to predict"  # the name of a loader that the user has given none
 
 # In a loader: choosing items, fetching one, or collating. In the loop: plain code, the model's own, a line that may
@@ -142,6 +143,12 @@ class Loader:
     repeats: Literal["examples", "draws"] | None = None  # what its workers were seen to repeat
     is_cured: bool = False  # `fix` made it
     is_cached: bool = False  # by `fix`
+
+    @property
+    def label(self) -> str:
+        """Its name in a sentence, where a bare "list" or "Tensor" would not be taken for a loader's."""
+        is_bare = self.dataset in PLAIN_CONTAINERS and self.name.partition(" ")[0] == self.dataset
+        return self.name.replace(self.dataset, f"DataLoader({self.dataset})", 1) if is_bare else self.name
 
     @property
     def queue_capacity(self) -> int | None:

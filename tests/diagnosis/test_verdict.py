@@ -4,6 +4,7 @@ import pytest
 
 from nbmonitor.diagnosis.summary import Diagnoser
 from nbmonitor.recording import series
+from nbmonitor.recording.records import Loader
 from tests.support.recordings import judged, machine, recording, run
 from tests.support.results import codes
 
@@ -91,3 +92,26 @@ def test_a_live_verdict_follows_a_lasting_change():
 
 def test_a_few_long_steps_get_a_verdict():
     assert judged(run(30, 3, util=90))["verdict"] == "compute-bound"
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset", "told"),
+    [("Tensor", "Tensor", "DataLoader(Tensor)"), ("list #2", "list", "DataLoader(list) #2"), ("rows", "list", "rows")],
+)
+def test_a_loader_with_no_name_is_not_called_by_its_bare_container(name, dataset, told):
+    summary = judged(run(wait_s=50, idle_s=50, util=45, loader=Loader(name, dataset, batch_size=32)))
+    assert summary["headline"].endswith(f"waiting for {told}")
+    assert summary["findings"][0]["title"].startswith(f"Waiting for {told} ")
+    assert summary["loaders"][0]["name"] == summary["findings"][0]["loader"] == name
+
+
+@pytest.mark.parametrize(("idle_s", "severity"), [(20, "info"), (90, "warning")])
+def test_a_wait_with_no_known_cure_is_never_critical(idle_s, severity):
+    (found,) = judged(run(wait_s=idle_s, idle_s=idle_s, util=100 - idle_s))["findings"]
+    assert (found["code"], found["severity"]) == ("slow-loader", severity)
+
+
+@pytest.mark.parametrize(("device", "is_checked"), [("cpu", True), ("cuda:0", False)])
+def test_an_evaluation_that_may_only_have_been_queued_is_not_called_checked(device, is_checked):
+    summary = judged(run(wait_s=1, device=device, util=96), on=machine(gpus=int(device != "cpu")))
+    assert (summary["verdict"], "evaluation" in summary["headline"]) == ("compute-bound", is_checked)

@@ -75,7 +75,7 @@ def test_a_gap_that_has_lost_readings_is_judged_by_those_that_it_has(read_s, uti
 
 def test_with_no_waste_it_says_what_was_checked_and_promises_nothing():
     report = Diagnoser().report(recording(run(util=98, tally={"calls": Calls(7, 7)})))
-    assert report.run.headline.endswith("Checks of gradients, checkpointing, evaluation and precision found no waste")
+    assert report.run.headline.endswith("Checks of gradients, checkpointing and precision found no waste")
     assert "may still be made faster" in report.notes[0]
 
 

@@ -298,6 +298,9 @@ def test_the_jump_that_ends_a_loop_has_a_line_of_that_loop(body):
         ("for x in data:\n    pass\n    scores = model(x)\n    learn(scores)  # seen", False),
         ("for x in data:\n    pass\n    kept.append(model(x))\n    sum(kept).backward()", False),
         ("for x in data:\n    other(x).backward()\n    acc = learn(x)  # seen", False),
+        ("for x in data:\n    pass\n    val = critic(x)\n    agent.memory.keep(val)\n    agent.learn()  # seen", False),
+        ("for x in data:\n    pass\n    self.scores = model(x)\n    self.learn()  # seen", False),
+        ("for x in data:\n    loss = model(x)\n    val = model(held)\n    loss.backward()\n    log.add(val)", True),
         ("def forward(x):\n    pass\n    self.scores = model(x)", False),
     ],
 )

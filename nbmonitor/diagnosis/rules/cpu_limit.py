@@ -20,11 +20,11 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
     more, fix, doubt = ("parallel calls", IN_TF_DATA, 0.4) if slow.is_tf_data else ("workers", IN_WORKERS, 0.3)
     gain = slow.gain(replace(slow.now, load_cpu_s=0.0), doubt)
     if slow.fills_cores and not slow.has_full_queue and (slow.is_tf_data or is_worth_a_change(gain)):
-        title = f"{slow.loader.name} keeps the CPU full: more {more} will not help"
+        title = f"{slow.loader.label} keeps the CPU full: more {more} will not help"
         evidence = (
             f"Loading a batch needs {words.duration(slow.batch_cpu_s)} of CPU time. {slow.analysis.cores_sentence}."
         )
         if not (slow.is_tf_data or slow.loader.num_workers):  # so the cores are not full yet
-            title = f"Workers would not make {slow.loader.name} much faster: they would fill the CPU"
+            title = f"Workers would not make {slow.loader.label} much faster: they would fill the CPU"
             evidence = f"The step needs {words.duration(slow.now.step_cpu_s)} of CPU time. {evidence}"
         yield slow.finding(title, evidence, fix, gain)

@@ -14,7 +14,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     for wait in analysis.costly_waits:
         if wait.loader.num_workers and wait.loader.batches_on_cuda:
             yield wait.finding(
-                f"The workers of {wait.loader.name} use CUDA",
+                f"The workers of {wait.loader.label} use CUDA",
                 "Their batches arrive on the GPU, so each worker starts a CUDA context and takes turns with the model.",
                 cuda_advice.NOT_IN_WORKERS,
                 cost_model.speedup(analysis, wait.start_s + wait.data_s / 2, doubt=0.6),

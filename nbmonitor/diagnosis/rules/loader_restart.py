@@ -24,7 +24,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             # Ending a pass takes time too, which shows as other code.
             most = cost_model.speedup(analysis, wait.total_s + sum(line.seconds for line in analysis.host_lines))
             yield wait.finding(
-                f"{loader.name} is begun anew for every batch",
+                f"{loader.label} is begun anew for every batch",
                 f"It was begun {tally.passes:,} times, and each time gave one of its {loader.length:,} batches. "
                 f"A beginning takes about {words.duration(saved_s / tally.passes)}.",
                 ADVICE,

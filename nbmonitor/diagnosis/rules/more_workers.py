@@ -21,7 +21,7 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
         snippet = snippets.with_cure(loader, settings)
     beyond = f"Loading mostly waits, so more workers than the {words.cores(now.cores)} help."
     yield slow.finding(
-        f"Give {loader.name} {words.count(count, 'worker')}; it has {loader.num_workers or 'none'}",
+        f"Give {loader.label} {words.count(count, 'worker')}; it has {loader.num_workers or 'none'}",
         f"A batch takes {words.duration(slow.load_s)} to load and {words.duration(slow.use_s)} to use. "
         + (beyond if count > now.cores else f"{slow.analysis.cores_sentence}."),
         fix + " The code below does that for you." * bool(loader.generator and snippet),

@@ -30,7 +30,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         is_done = any("non_blocking" in site.source for site in analysis.run.sites.values() if site.kind == "copy")
         yield wait.finding(
             f"Copying batches to the GPU takes {analysis.part_of_run(seconds)}",
-            f"{wait.loader.name} gives {words.size(wait.loader.batch_bytes or 0)} a batch, in pageable memory.",
+            f"{wait.loader.label} gives {words.size(wait.loader.batch_bytes or 0)} a batch, in pageable memory.",
             f"Use {library_advice.loader_call(wait.loader, settings)}{'' if is_done else f', and {move}'}.",
             cost_model.speedup(analysis, PINNED_SAVES * seconds, doubt=0.25),
             severity=analysis.severity_in_loop,

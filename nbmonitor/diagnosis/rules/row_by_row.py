@@ -29,8 +29,8 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
     if other_work < 0.3 and now.load_s / 2 < now.load_s - slow.sliced_s < ROW_S * rows:
         snippet = snippets.in_whole_batches(loader)
         yield slow.finding(
-            f"{loader.name} fetches rows from memory one at a time",
-            f"Each batch makes {rows} calls to {loader.dataset}, and then stacks the rows: "
+            f"{loader.label} fetches rows from memory one at a time",
+            f"Each batch takes {rows} rows from its {loader.dataset} one by one, and then stacks them: "
             f"{words.duration(slow.load_s)}, nearly all of it overhead.",
             "Take each batch with one index, and without workers. "
             + ("The code below gives the same batches." if snippet else library_advice.offer_to_fix(loader)),

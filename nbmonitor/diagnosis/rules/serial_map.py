@@ -16,7 +16,7 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
             site = slow.analysis.run.sites[stage.site]
             function = stage.function if stage.function.isidentifier() and stage.function != "lambda" else "..."
             yield slow.finding(
-                f"`{site.call}` in {slow.loader.name} runs on one thread",
+                f"`{site.call}` in {slow.loader.label} runs on one thread",
                 f"It takes one example at a time{words.a_batch(stage.batch_s)}. {slow.analysis.cores_sentence}.",
                 f"Use `.{stage.call}({function}, num_parallel_calls=tf.data.AUTOTUNE)`, and end the pipeline "
                 "with `.prefetch(tf.data.AUTOTUNE)`.",

@@ -16,7 +16,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     loaders = [loader for loader in analysis.run.loaders.values() if loader.queue_capacity]
     if not limit or not loaders:
         return
-    needs = {loader.name: ((loader.queue_capacity or 0) + 1) * (loader.batch_bytes or 0) for loader in loaders}
+    needs = {loader.label: ((loader.queue_capacity or 0) + 1) * (loader.batch_bytes or 0) for loader in loaders}
     name = max(needs, key=needs.__getitem__)
     peak = max((point.values[series.SHM].high for point in analysis.points if series.SHM in point.values), default=0)
     if growth := trend.growth(analysis.points, series.SHM, limit - used):

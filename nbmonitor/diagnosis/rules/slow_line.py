@@ -36,7 +36,7 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
         if stage.batch_s is not None and not stage.reads_files and share >= OF_LOADING and gain.expected > STAGE_GAIN:
             title = f"{words.percent(share)} of loading: `{site.call}`"
             others = [each.loader.name for each, _ in shares[1:]]
-            evidence = f"This stage holds up {slow.loader.name}{words.a_batch(stage.batch_s)}."
+            evidence = f"This stage holds up {slow.loader.label}{words.a_batch(stage.batch_s)}."
             evidence += f" The gain includes {words.listing(others, most=3)}." if others else ""
             yield slow.finding(title, evidence, line_advice.for_stage(stage), gain, location=site.location)
     sampled = slow.lines[:MOST_LINES] if sum(slow.tally.lines.values()) >= ENOUGH_SAMPLED_S else []
@@ -49,7 +49,7 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
         gain = slow.gain_without(shares)
         if is_worth_a_change(gain):
             costs = [
-                f"{words.duration(share * each.load_s)} of each batch of {each.loader.name}"
+                f"{words.duration(share * each.load_s)} of each batch of {each.loader.label}"
                 for each, share in shares[:MOST_LINES]
             ]
             evidence = f"It takes {words.listing(costs)}{_under(line)}."
@@ -85,7 +85,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         yield wait.finding(
             _of_loading(line),
             f"This line of the sampler takes {words.duration(line.share * wait.load_s)} of each batch of "
-            f"{wait.loader.name}. A sampler runs in the training process, so workers cannot help.",
+            f"{wait.loader.label}. A sampler runs in the training process, so workers cannot help.",
             "If it draws one index at a time, have it draw those of a whole epoch at once." * bool(line.site.location),
             cost_model.speedup(analysis, line.share * wait.data_s),
             location=line.site.location,

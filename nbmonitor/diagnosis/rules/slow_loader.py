@@ -17,7 +17,7 @@ BY_HELPERS = " Other threads or processes compute meanwhile, and nbmonitor canno
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
     for wait in analysis.costly_waits:
-        title = f"Waiting for {wait.loader.name} takes {analysis.part_of_run(wait.total_s)}"
+        title = f"Waiting for {wait.loader.label} takes {analysis.part_of_run(wait.total_s)}"
         # Keras turns a `PyDataset` into a pipeline, which the user cannot change.
         kind = "watched" if {stage.call for stage in wait.loader.stages} == {"from_generator"} else wait.loader.kind
         fix = "" if wait.waits_for_sampler else OTHER_SOURCES.get(kind) or library_advice.offer_to_fix(wait.loader)

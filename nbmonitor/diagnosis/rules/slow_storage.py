@@ -13,7 +13,7 @@ PRODUCERS = ("multiprocessing.", "queue.", "threading.", "concurrent.")
 
 
 def check_loader(slow: SlowLoader) -> Iterator[Finding]:
-    name, now = slow.loader.name, slow.now
+    name, now = slow.loader.label, slow.now
     if reading := [stage for stage in slow.loader.stages if stage.reads_files]:
         site = slow.analysis.run.sites[reading[0].site]
         if is_worth_a_change(gain := slow.gain(now.loading_less(sum(map(slow.share_of, reading))), doubt=0.5)):

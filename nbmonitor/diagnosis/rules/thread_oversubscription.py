@@ -27,7 +27,7 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
         )
         snippet = snippets.with_cure(slow.loader, {"one_thread": True})
         yield slow.finding(
-            f"Threads inside the workers of {slow.loader.name} fight for the cores",
+            f"Threads inside the workers of {slow.loader.label} fight for the cores",
             f"Each of {now.workers} workers runs {pools or 'threads of its own'}, on {words.cores(now.cores)}. "
             f"They queue for a core {words.percent(load.queued_s / load.wall_s)} of the time.",
             f"Call {words.listing(calls)} in each worker, from a `worker_init_fn`."

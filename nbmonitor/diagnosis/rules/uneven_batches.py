@@ -33,7 +33,7 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
         settings["in_order"] = False
     snippet = snippets.with_settings(loader, {"prefetch_factor": settings["prefetch_factor"]})
     yield slow.finding(
-        f"A few slow batches hold up the rest of {loader.name}",
+        f"A few slow batches hold up the rest of {loader.label}",
         f"Batches take {words.duration(mean_s)} to load on average, but vary by {words.duration(deviation_s)}. "
         "The queue runs dry behind a slow one.",
         f"Use {library_advice.loader_call(loader, settings)}."

@@ -15,7 +15,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             settings: dict[str, object] = {"persistent_workers": True}
             starts, snippet = wait.tally.worker_starts, snippets.with_cure(wait.loader, settings)
             yield wait.finding(
-                f"The workers of {wait.loader.name} start anew every epoch",
+                f"The workers of {wait.loader.label} start anew every epoch",
                 f"{starts} starts took {words.duration(wait.start_s / starts)} each, "
                 f"{analysis.part_of_run(wait.start_s)}.",
                 f"Make the loader once, with {library_advice.loader_call(wait.loader, settings)}. Persistent workers "
