@@ -305,6 +305,27 @@ def compiled(how):
     return _summary(monitor)
 
 
+def operations_on_a_list(grows):
+    state, losses = _warm_state(0.001), []
+    with nbmonitor.monitor(record=False) as monitor:
+        for number in range(25):
+            state, loss = step(state, *batch_at(number, 0))
+            losses.append(loss)
+            for count in (len(losses),) if grows else range(30, 38):
+                jnp.tanh(jnp.array(losses[-1:] * count)).std()
+    return _summary(monitor)
+
+
+def gradients_with_the_update_by_hand():
+    weights, gradient_of = jnp.ones((8, 8)), jax.jit(jax.grad(lambda weights, x: (x @ weights).sum()))
+    with nbmonitor.monitor(record=False) as monitor:
+        for name in ("compiling", "again"):
+            monitor._engine.begin_run(name)
+            for _ in range(20):
+                weights -= gradient_of(weights, np.ones((1, 8), np.float32))
+    return [(run.steps, run.activities_s.evaluating) for run in monitor.summary().runs]
+
+
 def compiled_under_pmap():
     def total(x):
         for _ in range(12):

@@ -178,6 +178,16 @@ def test_compiling_again_and_again(case, how, reason, advice):
     assert advice in first.fix
 
 
+@pytest.mark.parametrize("grows", [True, False])
+def test_single_operations_on_a_list_that_grows_are_compiled_again_and_again(case, grows):
+    found = [finding for finding in case("operations_on_a_list", grows).findings if finding.code == "recompiling"]
+    assert [("jnp.array(losses" in each.title, "use NumPy" in each.fix) for each in found] == [(True, True)] * grows
+
+
+def test_a_jitted_gradient_whose_update_is_outside_is_training(case):
+    assert case("gradients_with_the_update_by_hand") == [(20, 0), (20, 0)]
+
+
 def test_compiling_under_pmap_names_the_users_function(case):
     first = case("compiled_under_pmap").findings[0]
     assert (first.title.endswith("total` was compiled 20 times"), "another shape" in first.evidence) == (True, True)

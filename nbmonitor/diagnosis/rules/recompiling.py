@@ -20,6 +20,8 @@ ADVICE = {
 FOR_JAX = {
     "new function": "Define the function and apply `jax.jit` once, before the loop. Pass what changes as arrays.",
     "another shape": "Pad the batches to a few fixed sizes, and keep their types the same.",
+    "single operations": "If it works on a list or an array that grows, use NumPy there, or do it once after the loop. "
+    "Otherwise keep its shapes the same, and move it into a function that you jit once.",
     "static argument": "If that value is a number, take it out of `static_argnums` or `static_argnames`.",
 }
 

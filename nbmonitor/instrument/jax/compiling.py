@@ -7,20 +7,23 @@ import weakref
 from dataclasses import dataclass
 from functools import partial
 from threading import get_ident
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from nbmonitor.instrument.context import HookContext
 from nbmonitor.instrument.jax import compat
 from nbmonitor.instrument.jax.compat import COMPILING
 from nbmonitor.instrument.recompiling import Recompilations
+from nbmonitor.instrument.source_lines import users_line
 from nbmonitor.line_profiler import usercode
 from nbmonitor.patches import Patches
+from nbmonitor.recording.records import Recompiled
 from nbmonitor.recording.run_recorder import RunRecorder
 
 OTHER_SHAPES = "it was called with arrays of another shape or type"
 OTHER_VALUE = "it was called with a new value of a static argument"
 NEW_FUNCTION = "`jax.jit` was given a new function object, which it cannot find in its cache"
+NEW_OPERATIONS = "that line ran single operations in a form that JAX had not met, as with arrays of a new size"
 # Judgement: a shorter trace is no warm-up. Outside `jax.jit`, flax traces each layer at each call, to check its shapes.
 SHORT_TRACE_S = 0.02
 
@@ -44,6 +47,7 @@ class Compilations:
     def begin(self) -> None:
         self._under_way: dict[int, Compilation] = {}
         self._earlier: dict[CodeType, tuple[weakref.ref[Any], list[str]]] = {}
+        self._compiled_at_step: dict[tuple[str, int], tuple[int, int]] = {}  # by line: its first step and its latest
         self._recompilations = Recompilations("jax")
 
     def listen(self, patches: Patches) -> None:
@@ -76,13 +80,16 @@ class Compilations:
                     run.warmup_began(since=began_at)
                 run.warmup_ended(now)
 
-    def served(self, run: RunRecorder, function: Any | None, inputs: list[Any]) -> None:
+    def served(self, run: RunRecorder, function: Any | None, inputs: list[Any], caller: FrameType) -> None:
         """A call has gone the long way. `function` is None for a single operation."""
         work = self._under_way.get(get_ident())
         if work is None or work.depth:
             return
         del self._under_way[get_ident()]
-        if function is None or not work.is_complete:
+        if not work.is_complete:
+            return
+        if function is None:
+            self._operation_compiled(run, work.seconds, caller)
             return
         run.started_with_warmup(work.seconds)
         if (code := code_of(compat.function_under_pmap(function))) is None:
@@ -95,6 +102,17 @@ class Compilations:
             self._recompilations.add(run, code, work.seconds, reason)
         else:  # Keras and its kin rightly compile their own function for each model, and for its last batch
             self._recompilations.forget(code)
+
+    def _operation_compiled(self, run: RunRecorder, seconds: float, caller: FrameType) -> None:
+        """A line rightly compiles many of them as it first runs, so it is counted once in each later step."""
+        if not run.forwards or not (line := users_line(caller)) or not line.location:
+            return
+        place, step = (line.location.file, line.location.line), run.forwards
+        first, latest = self._compiled_at_step.get(place, (step, step))
+        self._compiled_at_step[place] = (first, step)
+        if step != first:
+            more = Recompiled(line.source, line.location, int(step != latest), seconds, NEW_OPERATIONS, "jax")
+            self._recompilations.add_at(run, place, more)
 
 
 def code_of(function: Any) -> CodeType | None:

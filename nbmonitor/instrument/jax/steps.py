@@ -41,6 +41,7 @@ KINDS = {"gpu": DEFAULT_GPU_KIND}
 class Jitted:
     """What is known of one function of the run, however often it is jitted."""
 
+    code: object = None
     calls: int = 0
     results: tuple[weakref.ref[Any], ...] = ()  # of its last call, while it is studied
     arguments: tuple[weakref.ref[Any], ...] = ()  # the same, of the arrays that it was given
@@ -61,6 +62,8 @@ class Steps:
         self._faults = context.faults
         self._compilations = compilations
         self._array: Any = None
+        self._traced_gradient = False  # since the last call that went the long way
+        self._differentiating: set[object] = set()  # the code of such calls, which later runs do not trace again
         self.begin()
 
     def begin(self) -> None:
@@ -85,6 +88,8 @@ class Steps:
             def check_loss(*args: Any, **kwargs: Any) -> Any:
                 if (run := self._recorder.run) and args and type(args[0]) is self._array:  # so it is not being traced
                     self._faults.attempt(GRADIENTS, partial(self._differentiated, run, args[0], sys._getframe(1)))
+                else:
+                    self._traced_gradient = True
                 return original(*args, **kwargs)
 
             return check_loss
@@ -116,7 +121,11 @@ class Steps:
         if call := compat.slow_call(frame, arguments):
             function, inputs, outputs = call
             known = self._known(function) if self._is_of_loop(run) else None
-            self._faults.attempt(compat.COMPILING, partial(self._compilations.served, run, known and function, inputs))
+            served = partial(self._compilations.served, run, known and function, inputs, frame)
+            self._faults.attempt(compat.COMPILING, served)
+            if known and known.code and self._traced_gradient:
+                self._differentiating.add(known.code)
+            self._traced_gradient = False
             self._queued(run, known, inputs, outputs, next(user_frames(frame), frame))
 
     def _called(self, jitted: Any, inputs: Any, output: Any, caller: FrameType) -> None:
@@ -140,7 +149,7 @@ class Steps:
             return self._by_code.setdefault(id(function), Jitted())
         if function is None or f"{getattr(function, '__module__', '')}.".startswith(OPERATIONS):
             return None
-        return self._by_code.setdefault(code_of(function) or type(function), Jitted())
+        return self._by_code.setdefault(code_of(function) or type(function), Jitted(code_of(function)))
 
     def _queued(self, run: RunRecorder, known: Jitted | None, inputs: Any, output: Any, caller: FrameType) -> None:
         results = ends_of(output, self._array) if known and known.shows_results else None
@@ -178,6 +187,8 @@ class Steps:
         arrays, results = ([each for each in leaves if type(each) is self._array] for leaves in (inputs, results))
         earlier = {id(each()) for each in known.results}
         given_back = sum(each.size for each in arrays if id(each) in earlier and "float" in each.dtype.name)
+        if known.calls == STUDIED_CALLS and known.code in self._differentiating:  # its update may be outside `jax.jit`
+            given_back = max(1, given_back)
         given_back *= not compat.keras_methods(caller) & KERAS_INFERENCE
         known.given_back, known.inputs = max(known.given_back, given_back), len(inputs)
         known.results = tuple(map(weakref.ref, results)) * (known.calls < STUDIED_CALLS)
