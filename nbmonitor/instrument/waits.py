@@ -23,7 +23,6 @@ WAITING_FUNCTIONS = ("timed_next", "timed_call", "timed_fetch", "_next_watched")
 # Judgement: looking into a wait costs tens of microseconds. So the gap between two such waits is this share of the
 # run's age, within these limits.
 DETAIL_SHARE, SHORTEST_DETAIL_S, LONGEST_DETAIL_S = 0.05, 0.01, 0.5
-MINOR_WAIT = 0.05  # judgement: loading that takes this share of the steps' time is too little for any advice
 
 
 class WaitTimer:
@@ -50,9 +49,10 @@ class WaitTimer:
 
     def look_into(self, source: Any) -> None:
         """Now and then, as a wait begins. This one is for batches that are made on the waiting thread."""
-        tally = self.current.tally
-        if tally.wait.host_s < MINOR_WAIT * tally.step_s:
-            self._detail_due_at = self.current.asked_at + LONGEST_DETAIL_S
+        tally, now = self.current.tally, self.current.asked_at
+        if 0 < tally.wait.host_s < tally.step_s:  # the less of the run that loading takes, the less its split matters
+            gap_s = (self._detail_due_at - now) * tally.step_s / tally.wait.host_s
+            self._detail_due_at = now + min(LONGEST_DETAIL_S, gap_s)
         self._end_detail = partial(_report_loading, self.run, self.current, stopwatch.start())
 
     def end(self, samples: int | None) -> None:
