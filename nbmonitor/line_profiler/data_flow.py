@@ -53,24 +53,7 @@ def goes_through_weights(filename: str, line: int) -> bool:
 
 def bypasses_backward(filename: str, line: int, seen_in_backward: set[int]) -> bool:
     """Whether the loop around that line has backward passes, and none of them on anything that the line has made."""
-    statements = [_through_objects(each) for each in _loop_around(_source(filename), line)[0]]
-    ends = [
-        at
-        for at, each in enumerate(statements)
-        if not seen_in_backward.isdisjoint(each.lines) or any(name.endswith(".backward") for name in each.reads)
-    ]
-    return bool(ends) and not any(line in {*statements[at].lines, *_backwards(statements, at)[0]} for at in ends)
-
-
-def _through_objects(each: Statement) -> Statement:
-    """An object may keep what any of its methods is given, and use that in any other."""
-    is_given = bool(each.arguments) and not each.replaces
-    changed = each.replaces | each.adds_to | (each.reads if is_given else frozenset())
-    return replace(each, reads=each.reads | _owners(each.reads), adds_to=each.adds_to | _owners(changed))
-
-
-def _owners(names: frozenset[str]) -> set[str]:
-    return {name.partition(".")[0] for name in names if "." in name}
+    return _bypasses_backward(_source(filename), line, frozenset(seen_in_backward))
 
 
 def is_independent(filename: str, line: int) -> bool | None:
@@ -115,6 +98,28 @@ def _source(filename: str) -> str:
 def _lines_feeding(source: str, line: int) -> frozenset[int]:
     statements, at = _loop_around(source, line)
     return _backwards(statements, at)[0] if statements else frozenset()
+
+
+@functools.lru_cache(maxsize=64)
+def _bypasses_backward(source: str, line: int, seen_in_backward: frozenset[int]) -> bool:
+    statements = [_through_objects(each) for each in _loop_around(source, line)[0]]
+    ends = [
+        at
+        for at, each in enumerate(statements)
+        if not seen_in_backward.isdisjoint(each.lines) or any(name.endswith(".backward") for name in each.reads)
+    ]
+    return bool(ends) and not any(line in {*statements[at].lines, *_backwards(statements, at)[0]} for at in ends)
+
+
+def _through_objects(each: Statement) -> Statement:
+    """An object may keep what any of its methods is given, and use that in any other."""
+    is_given = bool(each.arguments) and not each.replaces
+    changed = each.replaces | each.adds_to | (each.reads if is_given else frozenset())
+    return replace(each, reads=each.reads | _owners(each.reads), adds_to=each.adds_to | _owners(changed))
+
+
+def _owners(names: frozenset[str]) -> set[str]:
+    return {name.partition(".")[0] for name in names if "." in name}
 
 
 def _backwards(statements: list[Statement], at: int) -> tuple[frozenset[int], set[str]]:

@@ -12,6 +12,7 @@ from tests.support.player import LOADER, Player
 @pytest.mark.parametrize(("wait_s", "least", "most"), [(0.0015, 30, 50), (0.0004, 10, 20), (0.00012, 3, 8)])
 def test_the_less_of_a_second_goes_to_loading_the_fewer_waits_are_split_up(wait_s, least, most):
     player, faults = Player(), Faults()
+    player.now = 100.0
     context = HookContext(player.recorder, faults, Settings, Installer(faults), IdleTimer({}, faults))
     timer = WaitTimer(context, player.run, LOADER)
     for _ in range(500):
