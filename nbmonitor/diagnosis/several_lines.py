@@ -16,6 +16,7 @@ from nbmonitor.diagnosis.results import Finding
 # All of these are judgements.
 SPREAD_OVER = 3  # a function has no one slow line if it takes this many times as long as its slowest
 BESIDE_SLOWEST = 0.4  # lines with the same cure that add less than this to the slowest leave it named alone
+OF_THE_REST = 0.25  # unless they take this much of what the slowest leaves, and so raise its gain by a third
 OF_RUN = 0.2  # any loop has many small lines, so together they must take this much to be told of
 CURED = 0.75  # the share of their time that advice must apply to, since the gain is that of them all
 
@@ -43,8 +44,8 @@ def in_loading(slow: SlowLoader, least_share: float) -> Iterator[Finding]:
 
 def in_loop(analysis: RunAnalysis, named: list[LineCost]) -> Iterator[tuple[Finding, list[LineCost]]]:
     """Each with the lines that it is about."""
-    for own in _by_function([line for line in named if line.site.kind == "host"]):
-        lines = own if _is_spread_out(own) else _cured_with_slowest(own)
+    for own in _by_function([line for line in named if line.site.kind == "host" or line.site.in_inner_loop]):
+        lines = own if _is_spread_out(own) else _cured_with_slowest(own, analysis.tally.active_s)
         seconds, slowest = sum(line.seconds for line in lines), own[0]
         if analysis.is_worth_advice(seconds) and analysis.share(seconds) >= OF_RUN:
             finding = Finding(
@@ -82,10 +83,11 @@ def _is_spread_out(lines: list[LineCost]) -> bool:
     return sum(line.share for line in lines) > SPREAD_OVER * lines[0].share
 
 
-def _cured_with_slowest(lines: list[LineCost]) -> list[LineCost]:
-    """As the lines that draw a chart are. Empty if they add little to it."""
+def _cured_with_slowest(lines: list[LineCost], run_s: float) -> list[LineCost]:
+    """As the lines that draw a chart are. Empty if they add little to its time, and little to its gain."""
     alike = _advised(line_advice.for_line(lines[0].site), lines)
-    return alike if sum(line.seconds for line in alike[1:]) >= BESIDE_SLOWEST * lines[0].seconds else []
+    least_s = min(BESIDE_SLOWEST * lines[0].seconds, OF_THE_REST * (run_s - lines[0].seconds))
+    return alike if alike[1:] and sum(line.seconds for line in alike[1:]) >= least_s else []
 
 
 def _advised(advice: str, lines: list[LineCost]) -> list[LineCost]:

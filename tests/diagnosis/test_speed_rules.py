@@ -184,6 +184,13 @@ def test_lines_with_the_same_cure_are_one_finding(others, title):
     assert (found["title"], found["fix"]) == (title, "Draw less often.")
 
 
+@pytest.mark.parametrize("shares", [[50, 39], [75, 14]])
+def test_the_lines_of_a_loop_over_the_examples_are_one_finding_with_the_gain_of_them_all(shares):
+    sites, seconds = lines_of("<module>", "sync", shares)
+    (found,) = slow_lines(looping_in({key: replace(each, in_inner_loop=True) for key, each in sites.items()}, seconds))
+    assert ("whole batch" in found["fix"], found["speedup"]["expected"]) == (True, pytest.approx(100 / 11, abs=0.02))
+
+
 def test_the_small_lines_of_any_loop_are_no_finding():
     assert slow_lines(looping_in(*lines_of("<module>", "host", [3] * 5))) == []
 
