@@ -70,6 +70,7 @@ IN_LOADING: Table = (
 SAVES = r"torch\.save$|\w+\.\w*\.?(save_pretrained|save_checkpoint)"
 TRAINERS_OWN: Table = (
     (SAVES, "The trainer saves here. Save less often, with `save_steps` or in its checkpoint callback."),
+    (r"keras\.ModelCheckpoint", "Keras saves the model here. Save less often, with `save_freq`."),
     (
         r"transformers\.Trainer",
         "This is the trainer's own work: raise `logging_steps` and `save_steps`, or the batch size.",

@@ -15,7 +15,8 @@ from nbmonitor.line_profiler.operands import called_function, line_leading_to
 
 ITEM_FUNCTIONS = ("__getitem__", "__getitems__", "__iter__", "__next__")
 DRAWS_INDICES = "_next_index"  # of the DataLoader's iterator
-DECODER = ("PIL.ImageFile", "load")  # it runs under whatever call first needs the pixels
+# These say more than the call above them: whichever first needs an image's pixels, or Keras's list of callbacks.
+TELLING = (("PIL.ImageFile", "load"), ("keras.src.callbacks.model_checkpoint", "_save_model"))
 # What runs under these is not ours.
 OUR_WRAPPERS = ("counted_call", "timed_fetch", "timed_next", "timed_predict", "with_timed_ending", "update", "tokenize")
 DECORATOR = inspect.CO_NESTED | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS  # the flags of a `wrapper(*args, **kwargs)`
@@ -235,13 +236,13 @@ def _decides(role: Role, function: str, user: CodeType | None) -> bool:
 
 
 def _call_name(under: Stack, has_user_line: bool) -> str:
-    """The transform or the decoder at work, or else the function that the line or the data set called."""
+    """The transform or the telling function at work, or else the function that the line or the data set called."""
     calls = [(code, str(module.get("__name__", ""))) for code, _, _, module in under]
     transforms = (
         (code, module)
         for code, module in calls
         if (code.co_name in TRANSFORM_FUNCTIONS and any(word in module for word in ("transforms", "augment")))
-        or (module, code.co_name) == DECODER
+        or (module, code.co_name) in TELLING
     )
     called = [call for call in reversed(calls) if has_user_line or call[0].co_name not in ITEM_FUNCTIONS] or calls[:1]
     undecorated = (call for call in called if call[0].co_flags & DECORATOR != DECORATOR)

@@ -45,6 +45,11 @@ def test_a_slow_callback_is_named_with_its_own_time(case):
     assert run.time_s.data > run.duration_s / 4
 
 
+def test_saving_by_keras_is_told_from_its_other_callbacks(case):
+    found = next(each for each in case("saving_at_each_step").findings if each.code == "slow-line")
+    assert ("`keras.ModelCheckpoint`" in found.title, "`save_freq`" in found.fix) == (True, True)
+
+
 def test_a_line_that_makes_batches_by_hand_is_loading(case):
     run = case("batches_made_by_hand")
     assert run.verdict == "waiting-for-data"

@@ -103,6 +103,16 @@ def slow_callback():
     return monitor.summary().runs[0], logging.seconds
 
 
+def saving_at_each_step():
+    saving = keras.callbacks.ModelCheckpoint("model.keras", save_freq=1)
+    model = network(0.001)
+    with nbmonitor.monitor() as monitor:
+        ends_at = time.monotonic() + 2
+        while time.monotonic() < ends_at:
+            model.fit(examples(0), verbose=0, shuffle=False, callbacks=[saving])
+    return monitor.summary().runs[0]
+
+
 def batches_made_by_hand():
     def next_batch():
         time.sleep(0.04)

@@ -39,3 +39,11 @@ def test_workers_for_a_generator_gain_no_more_than_the_cores_allow(cores, gain):
     assert "workers=4" in first["fix"]
     assert [".cache()" in each["fix"] for each in others if each["code"] == "slow-loader"] == [False]
     assert first["speedup"]["expected"] == pytest.approx(gain, abs=0.01)
+
+
+@pytest.mark.parametrize("stages", [(), (Stage("site", "map", "grab_batch", parallel=True),)])
+def test_a_pipeline_with_no_stage_of_the_users_is_not_told_to_change_its_stages(stages):
+    loader = Loader("the training data", "Dataset", iterable=True, kind="tf.data", stages=stages, prefetches=True)
+    sites = {"site": SourceLine(None, "", "map(grab_batch)", "item")}
+    (found,) = judged(run(wait_s=70, util=30, loader=loader, sites=sites, counts={"step_s": 30}))["findings"]
+    assert (found["code"], found["fix"]) == ("slow-loader", "")

@@ -12,6 +12,7 @@ OTHER_SOURCES = {
     "tf.data": "Make its stages cheaper, or put `.cache()` after those that are not random.",
     "watched": "Make the batches cheaper, or make the next one during the step if you do not already.",
 }
+SLICES_ARRAYS = "grab_batch"  # the stage of the pipeline that Keras makes from arrays
 BY_HELPERS = " Other threads or processes compute meanwhile, and nbmonitor cannot see their lines."
 
 
@@ -20,7 +21,10 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         title = f"Waiting for {wait.loader.label} takes {analysis.part_of_run(wait.total_s)}"
         # Keras turns a `PyDataset` into a pipeline, which the user cannot change.
         kind = "watched" if {stage.call for stage in wait.loader.stages} == {"from_generator"} else wait.loader.kind
-        fix = "" if wait.waits_for_sampler else OTHER_SOURCES.get(kind) or library_advice.offer_to_fix(wait.loader)
+        functions = {stage.function for stage in wait.loader.stages}
+        has_no_stages = kind == "tf.data" and (not functions or SLICES_ARRAYS in functions)  # of the user's
+        is_unsure = wait.waits_for_sampler or has_no_stages
+        fix = "" if is_unsure else OTHER_SOURCES.get(kind) or library_advice.offer_to_fix(wait.loader)
         evidence = _evidence(wait) + BY_HELPERS * analysis.waits_for_helpers(wait)
         if crowded_s := cost_model.crowded_out_s(analysis, wait):
             evidence += f" For another {analysis.part_of_run(crowded_s)}, the model waits for a core that a worker has."

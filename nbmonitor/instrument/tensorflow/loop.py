@@ -14,7 +14,7 @@ from nbmonitor.recording.tally import HIDDEN, UNSEEN
 
 LIBRARIES = ("tensorflow.", "keras.")
 CALLS_A_GRAPH = re.compile(r"tensorflow\.(\w*Function\.)?__call__")
-CALLBACKS_OR_SET_UP = re.compile(r"keras\.(CallbackList|\w+DataAdapter)\.")
+CALLBACKS_OR_SET_UP = re.compile(r"keras\.(CallbackList|ModelCheckpoint|\w+DataAdapter)\.")
 
 
 class TensorFlowLoop(LoopLines):
