@@ -49,6 +49,7 @@ class Role(Enum):
     STREAMING = "streaming"
     STACK_TRACE = "stack trace"
     JAX = "jax"  # the model's work between steps, and otherwise as likely its making
+    FUNCTIONAL = "functional"  # the model's, unless it only works on the model's results
     FORWARD = "forward"
     BACKWARD = "backward"
     OPTIMIZER = "optimizer"
@@ -71,7 +72,7 @@ ROLES: tuple[tuple[str, tuple[str, ...] | None, Role], ...] = (
     ("/accelerate/hooks.py", ("pre_forward", "post_forward"), Role.STREAMING),
     ("/torch/nn/modules/module.py", ("_call_impl", "_wrapped_call_impl"), Role.FORWARD),
     ("/torch/nn/modules/module.py", ("zero_grad",), Role.OPTIMIZER),
-    ("/torch/nn/functional.py", None, Role.FORWARD),
+    ("/torch/nn/functional.py", None, Role.FUNCTIONAL),
     ("/torch/_dynamo/eval_frame.py", ("compile_wrapper", "_fn"), Role.FORWARD),
     ("/transformers/generation/", None, Role.FORWARD),
     ("/torch/amp/autocast_mode.py", None, Role.FORWARD),
@@ -136,6 +137,7 @@ class StackSample(NamedTuple):
     here: FrameType | None = None  # where the training thread stands now, if the sample is taken on that thread
     device_work: DeviceWork | None = None
     was_blocked: bool = False
+    is_outside_modules: bool = False  # its role is FORWARD only because it is in `torch.nn.functional`
 
     def without_line(self) -> StackSample:
         role = self.role if self.role in (Role.LOADER, Role.OURS) else Role.UNSEEN
@@ -185,7 +187,7 @@ def _sample_of(stack: Stack) -> StackSample:
     doing, in_item, line, instruction = Role.USER if stack else Role.OURS, False, 0, 0
     callers: list[tuple[str, int]] = []
     calls: list[tuple[CodeType, int]] = []
-    in_sampler, namespace = False, {}
+    in_sampler, in_functional, namespace = False, False, {}
     for entry in stack:
         code = entry[0]
         name = code.co_name
@@ -201,6 +203,7 @@ def _sample_of(stack: Stack) -> StackSample:
             break
         in_item = in_item or name in ITEM_FUNCTIONS
         in_sampler = in_sampler or name == DRAWS_INDICES
+        in_functional = in_functional or role is Role.FUNCTIONAL
         if role is Role.USER:
             callers.append((code.co_filename, entry[2] or line_leading_to(code, entry[1])))
             calls.append(entry[:2])
@@ -212,6 +215,8 @@ def _sample_of(stack: Stack) -> StackSample:
             under.append(entry)
         if role in (Role.METRIC, Role.STREAMING) or (doing is Role.USER and _decides(role, name, user)):
             doing = Role.FORWARD if role in (Role.USER, Role.LIBRARY) else role
+    if is_outside_modules := in_functional and doing is Role.USER:
+        doing = Role.FORWARD
     leaves_model = doing is Role.FORWARD and user and under and _is_on_cpu(under[-1][3].get("__name__"))
     call = _call_name(under, user is not None) if under and (doing not in PHASES or leaves_model) else None
     doing = Role.USER if doing is Role.METRIC else doing
@@ -222,7 +227,7 @@ def _sample_of(stack: Stack) -> StackSample:
     if doing is Role.FORWARD and not _is_on_cpu(callee):
         callee = None
     position = CodePosition(user.co_filename, line, usercode.function_name(user), call, in_item, in_sampler, callee)
-    return StackSample(position, doing, tuple(callers), tuple(calls))
+    return StackSample(position, doing, tuple(callers), tuple(calls), is_outside_modules=is_outside_modules)
 
 
 def _is_on_cpu(name: object) -> bool:

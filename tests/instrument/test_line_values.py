@@ -110,6 +110,19 @@ def test_work_on_single_results_is_named_with_its_cure(work, line, advice, devic
 
 
 @pytest.mark.slow
+def test_a_function_of_torchs_on_the_results_of_inference_is_no_call_of_the_model():
+    model, x = Net(), torch.ones(300, 4)
+    with nbmonitor.monitor() as monitor, torch.no_grad():
+        ends_at = time.monotonic() + 1.5
+        while time.monotonic() < ends_at:
+            scores = model(x)
+            for row in scores:
+                torch.nn.functional.softmax(row.repeat(500), dim=0)
+    run = only_run(monitor)
+    assert (run["verdict"], "whole batch" in finding(run, "slow-line")["fix"]) == ("host-bound", True)
+
+
+@pytest.mark.slow
 def test_a_copy_of_the_model_is_no_batch():
     model, x = torch.nn.Linear(4, 2), torch.ones(2, 4)
     model.vocabulary = [[number] for number in range(3000)]

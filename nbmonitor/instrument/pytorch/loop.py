@@ -54,6 +54,8 @@ class TorchLoop(LoopLines):
             first_calls = self._steps.first_calls
             self._readers = (LoopFlow(run, first_calls.training), Evaluation(run, self._idle, first_calls))
         flow, evaluation = self._readers
+        if sample.is_outside_modules and sample.here and not torch.is_grad_enabled():  # such as a softmax of results
+            sample = sample._replace(role=Role.USER)
         key = self._key(run, sample)
         flow.saw(key, sample, self._values_of(sample))
         evaluation.saw(sample, weight_s)
