@@ -425,3 +425,17 @@ def flattenings():
     with nbmonitor.monitor(record=False) as monitor:
         watched = count()
     return _summary(monitor).steps, bare, watched
+
+
+def beside_fixed_weights(name):
+    def decode(layers, state):
+        return sum(jnp.tanh(layer @ state) for layer in layers)
+
+    def adapt(layers, state):
+        return jnp.subtract(state, jax.grad(lambda own: decode(layers, own).sum())(state))
+
+    layers, state, turn = [jnp.eye(4) * n for n in range(6)], jnp.ones(4), jax.jit(locals()[name])
+    with nbmonitor.monitor(record=False) as monitor:
+        for _ in range(20):
+            state = turn(layers, state)
+    return _summary(monitor)

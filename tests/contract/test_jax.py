@@ -188,6 +188,12 @@ def test_a_jitted_gradient_whose_update_is_outside_is_training(case):
     assert case("gradients_with_the_update_by_hand") == [(20, 0), (20, 0)]
 
 
+@pytest.mark.parametrize(("step", "trains"), [("decode", False), ("adapt", True)])
+def test_a_cache_beside_weights_that_stay_is_no_training_but_an_adapter_is(case, step, trains):
+    run = case("beside_fixed_weights", step)
+    assert (run.steps, run.activities_s.training > 0) == (20, trains)
+
+
 def test_compiling_under_pmap_names_the_users_function(case):
     first = case("compiled_under_pmap").findings[0]
     assert (first.title.endswith("total` was compiled 20 times"), "another shape" in first.evidence) == (True, True)

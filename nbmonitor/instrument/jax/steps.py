@@ -33,6 +33,7 @@ from nbmonitor.recording.run_recorder import RunRecorder
 # These libraries jit single operations, which run whenever the user computes outside a jitted function.
 OPERATIONS = ("jax.", "jaxlib.", "optax.", "keras.src.backend.jax.n")
 STUDIED_CALLS = 3  # judgement: the second call shows what is given back, and the third allows for a trial call
+MODELS_ARRAYS = 5  # judgement: fewer unchanged arrays may be the data of a fit with no `jax.grad`, such as k-means
 KERAS_INFERENCE = {"evaluate", "predict", "predict_on_batch", "test_on_batch"}  # given the weights back, unchanged
 KINDS = {"gpu": DEFAULT_GPU_KIND}
 
@@ -63,7 +64,7 @@ class Steps:
         self._compilations = compilations
         self._array: Any = None
         self._traced_gradient = False  # since the last call that went the long way
-        self._differentiating: set[object] = set()  # the code of such calls, which later runs do not trace again
+        self._differentiates: dict[object, bool] = {}  # by the code of such calls, which later runs do not trace again
         self.begin()
 
     def begin(self) -> None:
@@ -123,8 +124,8 @@ class Steps:
             known = self._known(function) if self._is_of_loop(run) else None
             served = partial(self._compilations.served, run, known and function, inputs, frame)
             self._faults.attempt(compat.COMPILING, served)
-            if known and known.code and self._traced_gradient:
-                self._differentiating.add(known.code)
+            if known and known.code:
+                self._differentiates[known.code] = self._traced_gradient or self._differentiates.get(known.code, False)
             self._traced_gradient = False
             self._queued(run, known, inputs, outputs, next(user_frames(frame), frame))
 
@@ -187,12 +188,15 @@ class Steps:
         arrays, results = ([each for each in leaves if type(each) is self._array] for leaves in (inputs, results))
         earlier = {id(each()) for each in known.results}
         given_back = sum(each.size for each in arrays if id(each) in earlier and "float" in each.dtype.name)
-        if known.calls == STUDIED_CALLS and known.code in self._differentiating:  # its update may be outside `jax.jit`
+        differentiates, kept = self._differentiates.get(known.code), {id(each()) for each in known.arguments}
+        if known.calls == STUDIED_CALLS and differentiates:  # its update may be outside `jax.jit`
             given_back = max(1, given_back)
+        elif differentiates is False and sum(id(each) in kept for each in arrays) >= MODELS_ARRAYS:
+            given_back = 0  # its weights stay as they are, so that is a cache or a hidden state
         given_back *= not compat.keras_methods(caller) & KERAS_INFERENCE
         known.given_back, known.inputs = max(known.given_back, given_back), len(inputs)
         known.results = tuple(map(weakref.ref, results)) * (known.calls < STUDIED_CALLS)
-        earlier |= {id(each()) for each in known.arguments}
+        earlier |= kept
         on_either_side = [each for each in inputs if type(each) in (self._array, np.ndarray)]
         known.arguments = tuple(map(weakref.ref, on_either_side)) * (known.calls < STUDIED_CALLS)
         if self._model is None or known is self._model or known.rank > self._model.rank:
