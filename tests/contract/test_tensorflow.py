@@ -56,6 +56,12 @@ def test_a_line_that_makes_batches_by_hand_is_loading(case):
     assert "time.sleep(0.04)" in run.findings[0].title
 
 
+@pytest.mark.long
+def test_a_pipeline_that_is_begun_anew_for_each_batch_is_one_alarm(case):
+    alarms = codes(case("begun_anew_for_each_batch")["findings"], alarms_only=True)
+    assert [code for code in alarms if code != "busy-machine"] == ["loader-restart"]
+
+
 def test_a_summary_holds_what_the_graph_has_counted_up_to_now(case):
     assert case("asked_while_running")["runs"][0]["steps"] == 40
 

@@ -125,6 +125,18 @@ def batches_made_by_hand():
     return monitor.summary().runs[0]
 
 
+def begun_anew_for_each_batch():
+    x, y = np.ones((20_000, 4), np.float32), np.zeros(20_000, np.int64)
+    train_ds, model = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(x)).batch(BATCH), network(0.001)
+    model.train_on_batch(x[:BATCH], y[:BATCH])
+    with nbmonitor.monitor() as monitor:
+        ends_at = time.monotonic() + 2
+        while time.monotonic() < ends_at:
+            batch = next(iter(train_ds))
+            model.train_on_batch(*batch)
+    return monitor.summary().to_dict()["runs"][0]
+
+
 def asked_while_running():
     with nbmonitor.monitor(interval=60) as monitor:
         network(0.001, steps_per_execution=4).fit(examples(0), verbose=0, shuffle=False)

@@ -47,3 +47,10 @@ def test_a_pipeline_with_no_stage_of_the_users_is_not_told_to_change_its_stages(
     sites = {"site": SourceLine(None, "", "map(grab_batch)", "item")}
     (found,) = judged(run(wait_s=70, util=30, loader=loader, sites=sites, counts={"step_s": 30}))["findings"]
     assert (found["code"], found["fix"]) == ("slow-loader", "")
+
+
+@pytest.mark.parametrize(("step_s", "trainer", "is_restart"), [(0, None, True), (30, None, False), (0, "keras", False)])
+def test_a_pipeline_is_begun_anew_if_no_pass_is_asked_for_a_second_batch(step_s, trainer, is_restart):
+    loader = Loader("train_ds", "Dataset", iterable=True, kind="tf.data", prefetches=True, trainer=trainer)
+    made = run(wait_s=70, util=30, loader=loader, counts={"step_s": step_s, "passes": 1000})
+    assert ("loader-restart" in codes(judged(made)["findings"])) is is_restart
