@@ -419,8 +419,7 @@ class RunAnalysis:
         seconds = {key: scale * each for key, each in self._blameable.items()}
         if self.device == "CPU":
             return by_line(seconds, self.run.sites, min(1.0, self.own_host_s / (sum(seconds.values()) or 1.0)))
-        in_model_s = self.launching_s + self._sampled_s([LONG_CALL])
-        return by_line(idle_part(seconds, self.run.sites, self.own_host_s, in_model_s), self.run.sites)
+        return by_line(idle_part(seconds, self.run.sites, self.own_host_s, self.in_model_s), self.run.sites)
 
     @property
     def unjitted_lines(self) -> list[LineCost]:
@@ -456,6 +455,11 @@ class RunAnalysis:
     @property
     def launching_s(self) -> float:
         return self._sampled_s(PHASES)
+
+    @property
+    def in_model_s(self) -> float:
+        """The host's time inside the model for which a GPU may have stood idle."""
+        return self.launching_s + self._sampled_s([LONG_CALL])
 
     @property
     def working_s(self) -> float:

@@ -27,6 +27,14 @@ LOADS_A_MODEL = (
     r".*\.(from_pretrained|create_model|load_model|SentenceTransformer\.__init__)$|transformers\.pipeline$",
     "If it loads the same thing each time, load that once, before the loop.",
 )
+MAKES_A_LAYER = (
+    r"torch\.\w+\.reset_parameters$",
+    "It makes a layer with new random weights each time. If you do not mean to, make it once, before the loop. A layer "
+    "that should learn belongs in your model's `__init__`.",
+)
+MAKES_A_TENSOR = r"torch\.(rand|randn|randint|randperm|normal|zeros|ones|full|eye|arange|linspace|triu|tril)$"
+# Their functions cost little but the call, which a whole batch would share. Another library's may really be at work.
+TAKES_WHOLE_BATCHES = ("torch.", "numpy.", "math.", "einops.")
 SEARCHES_A_FRAME = "It searches the whole table each time. Split it once with `groupby`, and keep the parts in a dict."
 # The first pattern that matches the function's name gives the advice. Each must hold whatever the arguments were.
 IN_LOADING: Table = (
@@ -88,6 +96,7 @@ TRAINERS_OWN: Table = (
 # Only calls that exist to keep records, which no step needs, may be made less often.
 IN_LOOP: Table = (
     LOADS_A_MODEL,
+    MAKES_A_LAYER,
     (SAVES + r"|pandas\.\w+\.to_csv|(json|_?pickle|joblib)\.dump$|numpy\.save\w*$", "Save less often."),
     (r"gc\.collect", "Collect less often. Tensors are freed without it, unless they refer to each other."),
     (r"torch\.empty_cache", "Empty the cache less often: it makes PyTorch ask the driver for the same memory again."),
@@ -122,11 +131,21 @@ def for_line(site: SourceLine) -> str:
     if is_loading and function.startswith("pandas.") and re.search(r"\[[^\]]*(==|\.isin\()", site.source):
         return SEARCHES_A_FRAME
     table = IN_LOADING if is_loading else TRAINERS_OWN * (site.location is None) + IN_LOOP
-    table = (LOADS_A_MODEL, FROM_LISTS) if site.in_step else table  # the step may need it, so it is never skipped
+    if site.in_step:  # the step may need it, so it is never skipped
+        table = (LOADS_A_MODEL, MAKES_A_LAYER, FROM_LISTS)
     if site.in_inner_loop and function.startswith("torch.Tensor.__iter__"):  # so it is the head of that loop
         return IN_INNER_LOOP
     matching = (advice for pattern, advice in (*table, SUMS_A_TENSOR) if re.match(pattern, function))
-    return next(matching, IN_INNER_LOOP * site.in_inner_loop)
+    could_batch = site.in_inner_loop and (not function or function.startswith(TAKES_WHOLE_BATCHES))
+    return next(matching, IN_INNER_LOOP * could_batch)
+
+
+def beside_gpu(site: SourceLine, run: Run) -> str:
+    """For a line of the loop that makes a tensor on the CPU."""
+    if not run.gpu_indices or site.kind != "host" or site.call or not re.match(MAKES_A_TENSOR, site.callee or ""):
+        return ""
+    advice = f'If it makes a tensor only to move it to the GPU, make it there, with `device="{run.gpu_devices[0]}"`.'
+    return advice + " You will then get different random numbers." * bool(re.search("rand|normal", site.callee or ""))
 
 
 def for_stage(stage: Stage) -> str:

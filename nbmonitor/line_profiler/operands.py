@@ -52,12 +52,17 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def operands(frame: FrameType, line: int) -> Operands:
+    code = frame.f_code
+    return operands_of(frame, [each for at, each in instructions_of(code, code.co_filename) if at == line])
+
+
+def operands_of(frame: FrameType, instructions: list[dis.Instruction]) -> Operands:
     scope = frame.f_globals | variables(frame)
     found = Operands({}, {}, set())
     path = ""
-    for at, instruction in instructions_of(frame.f_code, frame.f_code.co_filename):
+    for instruction in instructions:
         operation, argument = instruction.opname, instruction.argval
-        if at != line or operation == "EXTENDED_ARG":
+        if operation == "EXTENDED_ARG":
             continue
         if operation in ATTRIBUTES:
             found.words.add(argument)
@@ -103,20 +108,26 @@ def words_of(code: CodeType, line: int) -> set[str]:
 
 
 @functools.lru_cache(maxsize=512)
-def whole_call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
-    """The instructions of the call at that offset, with those of its arguments. Only its own, if it is no call."""
+def expression_at(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """The instructions of the call or operator at that offset, with those of its operands. Otherwise only its own."""
     instructions = [each for _, each in instructions_of(code, code.co_filename)]
     at = bisect.bisect_right(instructions, offset, key=lambda each: each.offset) - 1
     at += instructions[at].opname == "PRECALL"  # Python 3.11 calls built-in functions from there
-    if not instructions[at].opname.startswith("CALL"):
+    if not instructions[at].opname.startswith(("CALL", "BINARY_")):
         return [instructions[at]]
-    added = 0  # to the stack, from an instruction to the call's end; the whole call adds one value
+    added = 0  # to the stack, from an instruction to the end; the whole expression adds one value
     for index in range(at, -1, -1):
         each = instructions[index]
         added += dis.stack_effect(each.opcode, each.arg, jump=False)
         if added >= 1:
             return instructions[index + (each.opname == "PUSH_NULL") : at + 1]
     return [instructions[at]]
+
+
+def whole_call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """With its arguments. Only the instruction at that offset, if it is no call."""
+    expression = expression_at(code, offset)
+    return expression if expression[-1].opname.startswith("CALL") else expression[-1:]
 
 
 def _call_at(code: CodeType, offset: int) -> list[dis.Instruction]:

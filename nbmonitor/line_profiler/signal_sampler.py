@@ -151,10 +151,11 @@ class SignalSampler:
             if (now := timer.now()) >= (due_at := self._schedule.due_at):
                 cpu_s = self._schedule.advance(now, self._pace.slot_s())
                 if times := self.times:
-                    sample = self._running_line(frame, due_at)
+                    in_long_call = now - due_at > timer.tick_s
+                    sample = self._running_line(frame, due_at, in_long_call)
                     if sample.position.in_item and sample.code:
                         self._last_in_item = sample
-                    sample = sample._replace(here=frame, in_long_call=now - due_at > timer.tick_s)
+                    sample = sample._replace(here=frame, in_long_call=in_long_call)
                     self._take(sample, times.running_s(sample.position[:2], cpu_s))
                     # A long pause in here, such as the garbage collector's, has held up this line and not the next.
                     if (now := timer.now()) > self._schedule.due_at + LONG_PAUSE_S:
@@ -172,7 +173,7 @@ class SignalSampler:
                 weight_s += self._handed_over.popleft()[1]
             self._take(sample._replace(here=frame), weight_s)
 
-    def _running_line(self, frame: FrameType, due_at: float) -> StackSample:
+    def _running_line(self, frame: FrameType, due_at: float, in_long_call: bool) -> StackSample:
         begun = None
         if has_just_begun(frame) and frame.f_back:  # so the tick came before the call
             begun, frame = frame.f_code, frame.f_back
@@ -181,7 +182,9 @@ class SignalSampler:
         checked_at, seen, was_late = self._checked or (None, sample, False)
         if checked_at != due_at or seen.role is Role.OURS:
             return self._on_earlier_line(frame, sample, begun) or sample
-        has_moved = seen.position[:2] != sample.position[:2] and not {seen.role, sample.role} <= set(PHASES)
+        # Inside a model, the line matters only for slow work on the host.
+        line_matters = in_long_call or not {seen.role, sample.role} <= set(PHASES)
+        has_moved = seen.position[:2] != sample.position[:2] and line_matters
         if has_moved or bool(seen.device_work) != bool(sample.device_work):
             self._patience = PATIENCE
         return (self._on_earlier_line(frame, sample, begun) if was_late and not has_moved else None) or seen

@@ -17,6 +17,7 @@ ITEM_FUNCTIONS = ("__getitem__", "__getitems__", "__iter__", "__next__")
 DRAWS_INDICES = "_next_index"  # of the DataLoader's iterator
 # These say more than the call above them: whichever first needs an image's pixels, or Keras's list of callbacks.
 TELLING = (("PIL.ImageFile", "load"), ("keras.src.callbacks.model_checkpoint", "_save_model"))
+MAKES_WEIGHTS = "reset_parameters"  # which each of torch's layers calls as it is made
 # What runs under these is not ours.
 OUR_WRAPPERS = ("counted_call", "timed_fetch", "timed_next", "timed_predict", "with_timed_ending", "update", "tokenize")
 DECORATOR = inspect.CO_NESTED | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS  # the flags of a `wrapper(*args, **kwargs)`
@@ -122,7 +123,7 @@ class CodePosition(NamedTuple):
     file: str
     line: int
     function: str
-    call: str | None  # inside a model, only one that computes on the CPU
+    call: str | None  # inside a model, only one that computes on the CPU or makes a layer
     in_item: bool  # fetching one example, as against collating a batch
     in_sampler: bool = False
     callee: str | None = None  # where there is no `call`, the library's function that the line has just called
@@ -217,7 +218,7 @@ def _sample_of(stack: Stack) -> StackSample:
             doing = Role.FORWARD if role in (Role.USER, Role.LIBRARY) else role
     if is_outside_modules := in_functional and doing is Role.USER:
         doing = Role.FORWARD
-    leaves_model = doing is Role.FORWARD and user and under and _is_on_cpu(under[-1][3].get("__name__"))
+    leaves_model = doing is Role.FORWARD and user and under and _is_no_launch(under)
     call = _call_name(under, user is not None) if under and (doing not in PHASES or leaves_model) else None
     doing = Role.USER if doing is Role.METRIC else doing
     if user is None:
@@ -228,6 +229,16 @@ def _sample_of(stack: Stack) -> StackSample:
         callee = None
     position = CodePosition(user.co_filename, line, usercode.function_name(user), call, in_item, in_sampler, callee)
     return StackSample(position, doing, tuple(callers), tuple(calls), is_outside_modules=is_outside_modules)
+
+
+def _is_no_launch(under: Stack) -> bool:
+    return _is_on_cpu(under[-1][3].get("__name__")) or _makes_a_layer(under)
+
+
+def _makes_a_layer(under: Stack) -> bool:
+    """Only if the line itself does. A library that loads a model makes layers too."""
+    is_torchs = str(under[-1][3].get("__name__")).startswith("torch.nn.")
+    return is_torchs and any(code.co_name == MAKES_WEIGHTS for code, *_ in under)
 
 
 def _is_on_cpu(name: object) -> bool:
@@ -248,6 +259,7 @@ def _call_name(under: Stack, has_user_line: bool) -> str:
         for code, module in calls
         if (code.co_name in TRANSFORM_FUNCTIONS and any(word in module for word in ("transforms", "augment")))
         or (module, code.co_name) in TELLING
+        or (code.co_name == MAKES_WEIGHTS and _makes_a_layer(under))
     )
     called = [call for call in reversed(calls) if has_user_line or call[0].co_name not in ITEM_FUNCTIONS] or calls[:1]
     undecorated = (call for call in called if call[0].co_flags & DECORATOR != DECORATOR)

@@ -376,3 +376,30 @@ def test_a_model_on_the_cpu_also_gains_the_cores_that_its_workers_held():
 def test_but_not_a_model_on_a_gpu_nor_the_cores_that_other_programs_hold(made, gpus):
     limit = finding(judged(made, on=machine(gpus, cores=2)), "slow-loader")
     assert ("a core" in limit["evidence"], limit["speedup"]["expected"]) == (False, 2.0)
+
+
+@pytest.mark.parametrize(
+    ("made", "expected"),
+    [
+        (looping(30, copy=80, forward=20), ["slow-line"]),
+        (looping(30, copy=80, forward=20, loader={"batch_bytes": 400e6}), ["pin-memory"]),
+        (looping(30, copy=30, forward=70), ["small-steps"]),
+        (looping(95, copy=80, forward=20), []),
+    ],
+)
+def test_a_copy_is_blamed_only_for_idle_time_that_nothing_else_explains(made, expected):
+    assert codes(judged(made)["findings"], alarms_only=True) == expected
+
+
+@pytest.mark.parametrize(("line_s", "words"), [(20, "Most of the rest goes"), (2, "The rest goes")])
+def test_launching_is_not_given_the_time_of_a_slow_line(line_s, words):
+    assert words in finding(judged(looping(20, forward=100 - line_s, save=line_s)), "small-steps")["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("callee", "is_advised"), [(None, True), ("torch.max", True), ("scipy.linear_sum_assignment", False)]
+)
+def test_a_loop_is_not_blamed_for_the_work_of_another_library(callee, is_advised):
+    site = SourceLine(Location("cell 7", 5, "<module>"), "match(row)", None, "host", callee=callee, in_inner_loop=True)
+    (found,) = slow_lines(looping_in({"line": site}, {"line": 60}))
+    assert ("whole batch" in found["fix"]) is is_advised

@@ -4,12 +4,14 @@ import copy
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import nbmonitor
-from nbmonitor.instrument.pytorch.line_values import values_on
+from nbmonitor.instrument.pytorch.line_values import kind_on_cpu, values_on
+from nbmonitor.line_profiler.operands import instructions_of
 from tests.support.results import finding, only_run
 from tests.support.training import Net, sgd
 
@@ -35,6 +37,9 @@ def values_of(line, in_function):
         ("if out[i].argmax() == y[i]: right += 1", "host"),
         ("if y[i] < out[i, 0]: right += 1", "host"),
         ("kept.extend(outs[0].argmax(1))", "host"),
+        ("_, right = torch.max(out[i], 0)", "host"),
+        ("right = out[i].topk(1).indices", "host"),
+        ("loss, _ = torch.max(out[i], 0)", "model"),
         ("loss = (out[:, 0] * (y > 0)).sum()", "model"),
         ("loss = (out * (out > 0)).sum()", "model"),
         ("loss = out[y.argmax()]", "model"),
@@ -53,6 +58,27 @@ def test_a_line_that_only_scores_the_results_is_not_the_models(line, kind, in_fu
 )
 def test_a_line_that_makes_a_model_is_known(line, makes_model):
     assert values_of(line, in_function=True).makes_model is makes_model
+
+
+@pytest.mark.parametrize(
+    ("line", "kinds"),
+    [
+        ("torch.randn(3).to(device)", ["host", None]),
+        ("table[:2].float().to(device)", ["cpu-tensors", "cpu-tensors", None]),
+        ("torch.tensor(array @ array, device=on_gpu.device)", ["host", None]),
+        ("on_gpu.abs() * table.to(device)", [None, None, None]),
+        ("torch.zeros(3, device=device), array.copy()", [None, "host"]),
+    ],
+)
+def test_the_parts_of_a_line_that_work_on_the_cpu_are_told_from_the_rest(line, kinds):
+    scope = {"torch": torch, "here": lambda: sys._getframe(1), "array": np.ones((3, 3)), "table": torch.ones(3)}
+    scope |= {"device": "meta", "on_gpu": torch.ones(3, device="meta")}
+    exec(f"{line}\nframe = here()", scope)
+    frame = scope["frame"]
+    line_copies = values_on(frame, 1, on_gpu=True).kind == "copy"
+    on_line = (each for at, each in instructions_of(frame.f_code, "") if at == 1)
+    parts = [each.offset for each in on_line if each.opname.startswith(("CALL", "BINARY_"))]
+    assert [kind_on_cpu(frame, offset, line_copies) for offset in parts] == kinds
 
 
 def count_by_example(out, y, kept):

@@ -13,7 +13,7 @@ from tests.support.training import Net, sgd
 
 pytestmark = pytest.mark.alone
 NOISE = np.random.default_rng(0).random((500, 500))
-WIDE = torch.ones(2, 12_000)
+WIDE, TABLE = torch.ones(2, 12_000), torch.ones(4000, 4000)
 
 
 class SortingLoss(torch.nn.Module):
@@ -65,6 +65,34 @@ def loss_of_many_layers(scores):
     return scores.sum()
 
 
+def with_noise(scores):
+    return scores.sum() + torch.randn(1500, 1500).to(scores.device).mean()
+
+
+def with_a_product(scores):
+    product = NOISE @ NOISE @ NOISE
+    return scores.sum() + torch.from_numpy(product[0]).to(scores.device).mean()
+
+
+def with_a_new_layer(scores):
+    layer = torch.nn.Linear(1500, 1500)
+    return scores.sum() + layer.bias.detach().to(scores.device).mean()
+
+
+def with_a_whole_table(scores):
+    table = TABLE.to(scores.device)
+    return scores.sum() + table.mean()
+
+
+class AsModule(torch.nn.Module):
+    def __init__(self, loss_of):
+        super().__init__()
+        self.loss_of = loss_of
+
+    def forward(self, scores):
+        return self.loss_of(scores)
+
+
 def trained_with(loss_of):
     model, x = Net(0.002).cuda(), torch.ones(128, 4).cuda()
     optimizer = sgd(model)
@@ -98,6 +126,21 @@ def test_another_librarys_work_is_named(gpu, loss_of, line):
     assert (run["verdict"], found["code"]) == ("host-bound", "slow-line")
     assert line in found["title"]
     assert "in the middle of the model's own work" in found["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "line", "advice"),
+    [
+        (AsModule(with_noise), "torch.randn", 'device="cuda:0"'),
+        pytest.param(with_noise, "torch.randn", 'device="cuda:0"', marks=pytest.mark.long),
+        pytest.param(AsModule(with_a_product), "NOISE @ NOISE", "", marks=pytest.mark.long),
+        pytest.param(AsModule(with_a_new_layer), "torch.nn.Linear", "new random weights", marks=pytest.mark.long),
+        pytest.param(with_a_whole_table, "TABLE.to", "move that once", marks=pytest.mark.long),
+    ],
+)
+def test_what_is_made_on_the_cpu_and_then_copied_is_named(gpu, loss_of, line, advice):
+    found = first_about_the_loop(trained_with(loss_of))
+    assert (found["code"], line in found["title"], advice in found["fix"]) == ("slow-line", True, True)
 
 
 def test_a_loss_on_the_cpu_is_billed_for_its_backward_pass_too(gpu):

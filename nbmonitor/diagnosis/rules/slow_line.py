@@ -8,10 +8,10 @@ from functools import partial
 from nbmonitor.diagnosis import activities, cost_model, library_advice, line_advice, several_lines, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.cost_model import SlowLoader, is_worth_a_change
-from nbmonitor.diagnosis.lines import LineCost
+from nbmonitor.diagnosis.lines import LineCost, by_line
 from nbmonitor.diagnosis.results import Finding, Speedup
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Stage
+from nbmonitor.recording.records import SourceLine, Stage
 
 # Judgements: the least share of loading that singles a line out, and the most lines to name.
 OF_LOADING, MOST_LINES = 0.2, 3
@@ -80,6 +80,7 @@ def _saved_by_threads(shares: list[tuple[SlowLoader, float]]) -> list[tuple[Slow
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
     yield from _outside_steps(analysis)
+    yield from _copying(analysis)
     for wait in (wait for wait in analysis.costly_waits if wait.waits_for_sampler):
         line = next(line for line in wait.lines if line.site.kind == "sampler")
         yield wait.finding(
@@ -113,7 +114,9 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             analysis.severity_in_loop,
             f"{analysis.part_of_run(line.seconds)}: `{line.text}`",
             evidence,
-            _for_other_processes(analysis, line) or line_advice.for_line(line.site),
+            _for_other_processes(analysis, line)
+            or line_advice.for_line(line.site)
+            or line_advice.beside_gpu(line.site, analysis.run),
             location=line.site.location,
             speedup=gain,
             cause=causes[line],
@@ -137,6 +140,32 @@ def _outside_steps(analysis: RunAnalysis) -> Iterator[Finding]:
             evidence = f"It has taken {words.duration(line.seconds)}{f', while the {device} stood idle' * is_idle}."
             advice = f"If it needs no {device}, run it in a notebook without one and save its result." * is_idle
             yield Finding("info", title, evidence, advice, location=line.location, cause=str(line.location))
+
+
+def _copying(analysis: RunAnalysis) -> Iterator[Finding]:
+    """A copy also waits for queued kernels, so it gets only the idle time that nothing else can account for."""
+    copies = {key: each for key, each in analysis.tally.loop.items() if _is_copy(analysis.run.sites.get(key))}
+    if not copies or analysis.gpu_busy_share is None or analysis.verdict != "host-bound":
+        return
+    line, idle_s = by_line(copies, analysis.run.sites)[0], analysis.unexplained_idle_s
+    batch_bytes = sum((wait.loader.batch_bytes or 0) * wait.tally.batches for wait in analysis.waits)
+    seconds = min(line.share * analysis.copying_s, idle_s - analysis.in_model_s)
+    seconds -= batch_bytes / cost_model.COPY_BYTES_PER_S  # which is a matter of pinning
+    is_named = any(each.place == line.place and analysis.is_worth_advice(each.seconds) for each in analysis.host_lines)
+    if line.site.location and analysis.is_worth_advice(seconds) and not (is_named or analysis.waits_for_launches):
+        yield Finding(
+            "warning",
+            f"{analysis.part_of_run(seconds)}: `{line.text}`",
+            f"The model stands idle for its copy {analysis.for_each_step(seconds)}.",
+            "If it moves the same data or model at each step, move that once, before the loop.",
+            location=line.site.location,
+            speedup=cost_model.gain_in_loop(analysis, seconds, doubt=0.4),
+            cause=line.cause,
+        )
+
+
+def _is_copy(site: SourceLine | None) -> bool:
+    return site is not None and site.kind == "copy"
 
 
 def _imports(line: LineCost) -> bool:

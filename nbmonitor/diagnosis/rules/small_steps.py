@@ -37,11 +37,13 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     # The loop's other lines run less often too, but each may then have more to do.
     other_s = sum(line.seconds for line in analysis.host_lines if not line.site.feeds_model)
     gain, most = (cost_model.gain_in_loop(analysis, s * (1 - 1 / GROWTH), 0.4) for s in (seconds, seconds + other_s))
+    lines_s = sum(line.seconds for line in analysis.host_lines)
     finding = Finding(
         "warning",
         f"The steps are too small to fill the {analysis.device}",
         f"A step takes {words.duration(step_s)}, and the {analysis.device} works for "
-        f"{words.duration((analysis.time.compute or 0.0) / analysis.steps)} of it. The rest goes to launching kernels.",
+        f"{words.duration((analysis.time.compute or 0.0) / analysis.steps)} of it. "
+        f"{'Most of the' if analysis.is_worth_advice(lines_s) else 'The'} rest goes to launching kernels.",
         f"If memory {'and the learning rate allow' if analysis.run.total.updates else 'allows'}, use {larger}."
         + f" Otherwise try {fewer}." * (not (run.compiled or is_unfit)),
         settings=settings,

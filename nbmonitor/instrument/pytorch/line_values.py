@@ -12,12 +12,14 @@ from torch import Tensor
 from torch.nn import Module
 
 from nbmonitor.instrument.pytorch.modules import parameters_of
-from nbmonitor.line_profiler.operands import Operands, operands
+from nbmonitor.line_profiler.attributes import library_of
+from nbmonitor.line_profiler.operands import Operands, expression_at, operands, operands_of
 from nbmonitor.line_profiler.uses import is_only_used_by
 from nbmonitor.recording.records import LineKind
 
 READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "float", "save", "state_dict", "clone"})
 WITHOUT_GRADIENT = frozenset({"argmax", "argmin", "argsort", "eq", "ne", "gt", "ge", "lt", "le", "long", "int"})
+GIVE_INDICES_SECOND = frozenset({"max", "min", "topk", "sort"})
 COPIES = frozenset({"to", "cuda"})
 SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
 
@@ -26,13 +28,24 @@ class LineValues(NamedTuple):
     kind: LineKind = "host"
     has_tensors: bool = False
     makes_model: bool = False
+    has_arrays: bool = False  # NumPy's
 
 
 def values_on(frame: FrameType, line: int, on_gpu: bool) -> LineValues:
     found = operands(frame, line)
     has_tensors = any(issubclass(type(value), Tensor) for value in found.reads.values())
     makes_model = any(issubclass(type(value), Module) for value in found.stores.values())
-    return LineValues(_kind_of(found, on_gpu, _only_scores(frame, line, found)), has_tensors, makes_model)
+    kind = _kind_of(found, on_gpu, _only_scores(frame, line, found))
+    return LineValues(kind, has_tensors, makes_model, _has_arrays(found))
+
+
+def kind_on_cpu(frame: FrameType, offset: int, line_copies: bool) -> LineKind | None:
+    """Of the one call or operator at that offset. None unless all that it works on is on the CPU."""
+    expression = expression_at(frame.f_code, offset)
+    found = operands_of(frame, expression)
+    kind = _kind_of(found, on_gpu=True, only_scores=False)
+    is_known = expression[1:] and (line_copies or _has_arrays(found))
+    return kind if is_known and kind in ("host", "cpu-tensors") else None
 
 
 def extends_graph(frame: FrameType, line: int) -> bool:
@@ -57,6 +70,10 @@ def _kind_of(found: Operands, on_gpu: bool, only_scores: bool) -> LineKind:
     return "model" if is_the_models else "host"
 
 
+def _has_arrays(found: Operands) -> bool:
+    return any(library_of(value) == "numpy" and hasattr(type(value), "ndim") for value in found.reads.values())
+
+
 def _with_first_items(values: Iterable[Any]) -> list[Any]:
     return [item for value in values for item in (value[:2] if type(value) in (list, tuple) else (value,))]
 
@@ -75,4 +92,6 @@ def _is_the_models(tensors: list[Tensor], words: set[str]) -> bool:
 def _only_scores(frame: FrameType, line: int, found: Operands) -> bool:
     """As a count of right answers does: it reads the model's results, but makes nothing that has a gradient."""
     paths = (path for path, value in found.reads.items() if any(map(_is_learning, _with_first_items([value]))))
-    return is_only_used_by(frame, line, {path.partition(".")[0] for path in paths}, WITHOUT_GRADIENT)
+    drops_values = next(iter(found.stores), None) == "_" or "indices" in found.words
+    operations = WITHOUT_GRADIENT | GIVE_INDICES_SECOND if drops_values else WITHOUT_GRADIENT
+    return is_only_used_by(frame, line, {path.partition(".")[0] for path in paths}, operations)

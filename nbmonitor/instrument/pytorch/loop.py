@@ -13,10 +13,10 @@ from nbmonitor.instrument.idle import IdleTimer
 from nbmonitor.instrument.loop_lines import LoopLines
 from nbmonitor.instrument.pytorch.compat import unobserved
 from nbmonitor.instrument.pytorch.evaluation import Evaluation
-from nbmonitor.instrument.pytorch.line_values import READ_OUTS, LineValues, extends_graph, values_on
+from nbmonitor.instrument.pytorch.line_values import READ_OUTS, LineValues, extends_graph, kind_on_cpu, values_on
 from nbmonitor.instrument.pytorch.loop_flow import LoopFlow
 from nbmonitor.instrument.pytorch.steps import StepHooks
-from nbmonitor.line_profiler.operands import called_name, is_plain_python, operands, words_of
+from nbmonitor.line_profiler.operands import called_function, called_name, is_plain_python, operands, words_of
 from nbmonitor.line_profiler.stack_sample import PHASES, CodePosition, Role, StackSample
 from nbmonitor.recording.records import SUM, LineKind, Model
 from nbmonitor.recording.run_recorder import RunRecorder
@@ -41,6 +41,7 @@ class TorchLoop(LoopLines):
     def begin(self) -> None:
         self._lines: dict[tuple[str, int], tuple[int, LineValues]] = {}  # each with the number of its samples
         self._plain_lines: dict[tuple[str, int], bool] = {}  # inside a model on a GPU, where they launch nothing
+        self._parts: dict[tuple[str, int, int], tuple[int, LineKind | None]] = {}  # of lines, by instruction
         self._readers: tuple[LoopFlow, Evaluation] | None = None
         self._look_at_batch = BATCHES_WITHOUT_MODEL
         self._graph_on_cpu: CodePosition | None = None  # a line whose work on the CPU has a backward pass too
@@ -89,13 +90,17 @@ class TorchLoop(LoopLines):
             return "forward" if sample.role is Role.FORWARD else UNSEEN
         if sample.role is Role.FORWARD and self._plain_lines.get(sample.position[:2]):
             return self._beside_gpu(run, sample, sample.position, "host")
-        may_be_corrected = (on_gpu and sample.role is not Role.FORWARD) or (sample.position.call and kind != "host")
+        on_cpu = self._kind_on_cpu(sample) if on_gpu else None
+        kind, in_model = on_cpu or kind, sample.role is Role.FORWARD and not on_cpu
+        if on_cpu and sample.role is Role.FORWARD and not self._values_of(sample).has_arrays:
+            sample = _with_callee(sample)
+        may_be_corrected = (on_gpu and not in_model) or (sample.position.call and kind != "host")
         is_gathering = kind in ("copy", "cpu-tensors") and GATHERS.match(sample.position.callee or "")
         if may_be_corrected and (is_gathering or _is_outside_torch(sample)):
             kind = "host"
         elif on_gpu and kind == "host" and sample.position.call:  # a function of torch's, which may wait for the GPU
             kind = "sync"
-        if kind == "model" or (sample.role is Role.FORWARD and kind != "cpu-tensors"):
+        if kind == "model" or (in_model and kind != "cpu-tensors"):
             return self._of_model(run, sample, Role.OPTIMIZER if _uses_gradients(sample) else Role.FORWARD)
         position = sample.position
         if self._values_of(sample).has_tensors and _is_in_pythons_sum(sample):
@@ -150,6 +155,26 @@ class TorchLoop(LoopLines):
         elif not count and _may_use_tensors(sample, on_gpu):
             return None
         return values.kind
+
+    def _kind_on_cpu(self, sample: StackSample) -> LineKind | None:
+        """Of the part of its line that the sample fell on, such as the first call of `torch.randn(n).to(device)`."""
+        values, part = self._values_of(sample), (*sample.position[:2], sample.instruction)
+        if values.kind != "copy" and not values.has_arrays:
+            return None
+        count, kind = self._parts.get(part, (0, None))
+        if frame := sample.frame:
+            if count + 1 in INSPECT_AT:
+                with unobserved():
+                    kind = kind_on_cpu(frame, sample.instruction, values.kind == "copy")
+            self._parts[part] = (count + 1, kind)
+        return kind
+
+
+def _with_callee(sample: StackSample) -> StackSample:
+    """A sample inside a model comes without one of torch's, which would nearly always be a launch."""
+    frame = sample.frame
+    callee = frame and called_function(frame.f_code, sample.instruction, frame.f_globals)
+    return sample._replace(position=sample.position._replace(callee=callee))
 
 
 def _uses_gradients(sample: StackSample) -> bool:

@@ -18,7 +18,7 @@ from nbmonitor.instrument.pytorch.line_values import LineValues
 from nbmonitor.instrument.source_lines import line_at
 from nbmonitor.line_profiler import data_flow, usercode
 from nbmonitor.line_profiler.names import user_frames, variables
-from nbmonitor.line_profiler.stack_sample import Role, StackSample
+from nbmonitor.line_profiler.stack_sample import MAKES_WEIGHTS, Role, StackSample
 from nbmonitor.recording.run_recorder import RunRecorder
 
 # Judgements: the graphs that are not kept on purpose, and the share of the run's age between two looks for them.
@@ -48,9 +48,10 @@ class LoopFlow:
             self._inner_loops.saw(sample)
         elif sample.role is Role.FORWARD:
             self._mark_in_step(key)
+        makes_model = values.makes_model or (sample.position.call or "").endswith(MAKES_WEIGHTS)
         if sample.role in (Role.FORWARD, Role.BACKWARD):
             self._model_calls.update(zip(sample.calls, sample.callers, strict=True))
-        elif key in run.source_lines and values.makes_model:  # the step needs it, but it is no batch
+        elif key in run.source_lines and makes_model:  # the step needs it, but it is no batch
             self._feeding.rule_out(key)
         elif key in run.source_lines:
             self._feeding.saw(key, sample)
