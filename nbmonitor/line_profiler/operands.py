@@ -130,6 +130,13 @@ def whole_call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
     return expression if expression[-1].opname.startswith("CALL") else expression[-1:]
 
 
+def keywords_of(code: CodeType, offset: int) -> tuple[object, ...]:
+    """Of the call at that offset. They are the last constant before it."""
+    *before, call = [each for each in whole_call_at(code, offset) if each.opname != "PRECALL"]
+    has_names = before and (call.opname.endswith("_KW") or before[-1].opname == "KW_NAMES")
+    return tuple(code.co_consts[before[-1].arg or 0]) if has_names else ()
+
+
 def _call_at(code: CodeType, offset: int) -> list[dis.Instruction]:
     """Empty unless it is a call that begins with a global."""
     call = whole_call_at(code, offset)

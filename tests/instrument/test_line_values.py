@@ -65,7 +65,8 @@ def test_a_line_that_makes_a_model_is_known(line, makes_model):
     [
         ("torch.randn(3).to(device)", ["host", None]),
         ("table[:2].float().to(device)", ["cpu-tensors", "cpu-tensors", None]),
-        ("torch.tensor(array @ array, device=on_gpu.device)", ["host", None]),
+        ("torch.tensor(array @ array, device=on_gpu.device)", ["host", "sync"]),
+        ("torch.tensor(array, dtype=torch.half).to(device=device)", ["host", None]),
         ("on_gpu.abs() * table.to(device)", [None, None, None]),
         ("torch.zeros(3, device=device), array.copy()", [None, "host"]),
     ],

@@ -13,6 +13,7 @@ from tests.support.training import Net, sgd
 
 pytestmark = pytest.mark.alone
 NOISE = np.random.default_rng(0).random((500, 500))
+ROWS = [[1.0] * 500] * 500
 WIDE, TABLE = torch.ones(2, 12_000), torch.ones(4000, 4000)
 
 
@@ -79,6 +80,17 @@ def with_a_new_layer(scores):
     return scores.sum() + layer.bias.detach().to(scores.device).mean()
 
 
+def with_a_list(scores):
+    return scores.sum() + torch.tensor(ROWS, device=scores.device).mean()
+
+
+def with_a_mask(scores):
+    mask = torch.zeros(3000, 2)
+    for row in range(3000):
+        mask[row, row % 2] = 1
+    return scores.sum() + mask.to(scores.device).mean()
+
+
 def with_a_whole_table(scores):
     table = TABLE.to(scores.device)
     return scores.sum() + table.mean()
@@ -135,6 +147,8 @@ def test_another_librarys_work_is_named(gpu, loss_of, line):
         pytest.param(with_noise, "torch.randn", 'device="cuda:0"', marks=pytest.mark.long),
         pytest.param(AsModule(with_a_product), "NOISE @ NOISE", "", marks=pytest.mark.long),
         pytest.param(AsModule(with_a_new_layer), "torch.nn.Linear", "new random weights", marks=pytest.mark.long),
+        pytest.param(AsModule(with_a_list), "torch.tensor(ROWS", "Python list", marks=pytest.mark.long),
+        pytest.param(AsModule(with_a_mask), "mask[row", "whole batch", marks=pytest.mark.long),
         pytest.param(with_a_whole_table, "TABLE.to", "move that once", marks=pytest.mark.long),
     ],
 )

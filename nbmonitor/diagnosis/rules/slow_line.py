@@ -19,6 +19,7 @@ ENOUGH_SAMPLED_S = 0.1  # a judgement: fewer samples could put any line on top
 STAGE_GAIN = 1.25  # a judgement: stages overlap, so a smaller gain from one of them is too unsure
 NOTICED_S, OF_CELL = 3.0, 0.2  # judgements: the least time outside the steps, and the least share that singles it out
 ONCE = "If its result is the same each time, compute it once, before the loop. What is fitted on a fold has to stay."
+MOVE_ONCE = "If it moves the same data or model at each step, move that once, before the loop."
 AROUND_MODEL = " That is the library's own work around the model's calls, such as tokenizing."
 IN_STEP = " It runs on the CPU, in the middle of the model's own work."
 BESIDE_MODEL = " That is only what this line does besides running the model."
@@ -157,7 +158,7 @@ def _copying(analysis: RunAnalysis) -> Iterator[Finding]:
             "warning",
             f"{analysis.part_of_run(seconds)}: `{line.text}`",
             f"The model stands idle for its copy {analysis.for_each_step(seconds)}.",
-            "If it moves the same data or model at each step, move that once, before the loop.",
+            line_advice.IN_INNER_LOOP if line.site.in_inner_loop else MOVE_ONCE,
             location=line.site.location,
             speedup=cost_model.gain_in_loop(analysis, seconds, doubt=0.4),
             cause=line.cause,

@@ -13,7 +13,14 @@ from torch.nn import Module
 
 from nbmonitor.instrument.pytorch.modules import parameters_of
 from nbmonitor.line_profiler.attributes import library_of
-from nbmonitor.line_profiler.operands import Operands, expression_at, operands, operands_of
+from nbmonitor.line_profiler.operands import (
+    Operands,
+    called_function,
+    expression_at,
+    keywords_of,
+    operands,
+    operands_of,
+)
 from nbmonitor.line_profiler.uses import is_only_used_by
 from nbmonitor.recording.records import LineKind
 
@@ -21,6 +28,7 @@ READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "flo
 WITHOUT_GRADIENT = frozenset({"argmax", "argmin", "argsort", "eq", "ne", "gt", "ge", "lt", "le", "long", "int"})
 GIVE_INDICES_SECOND = frozenset({"max", "min", "topk", "sort"})
 COPIES = frozenset({"to", "cuda"})
+CONVERSIONS = frozenset({"tensor", "as_tensor"})
 SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
 
 
@@ -29,6 +37,7 @@ class LineValues(NamedTuple):
     has_tensors: bool = False
     makes_model: bool = False
     has_arrays: bool = False  # NumPy's
+    converts: bool = False  # it makes a tensor from the host's data
 
 
 def values_on(frame: FrameType, line: int, on_gpu: bool) -> LineValues:
@@ -36,12 +45,15 @@ def values_on(frame: FrameType, line: int, on_gpu: bool) -> LineValues:
     has_tensors = any(issubclass(type(value), Tensor) for value in found.reads.values())
     makes_model = any(issubclass(type(value), Module) for value in found.stores.values())
     kind = _kind_of(found, on_gpu, _only_scores(frame, line, found))
-    return LineValues(kind, has_tensors, makes_model, _has_arrays(found))
+    return LineValues(kind, has_tensors, makes_model, _has_arrays(found), bool(found.words & CONVERSIONS))
 
 
 def kind_on_cpu(frame: FrameType, offset: int, line_copies: bool) -> LineKind | None:
-    """Of the one call or operator at that offset. None unless all that it works on is on the CPU."""
-    expression = expression_at(frame.f_code, offset)
+    """Of the one call or operator at that offset. None unless the data that it works on is on the CPU."""
+    code, expression = frame.f_code, expression_at(frame.f_code, offset)
+    if "device" in keywords_of(code, offset):  # so it copies too, which first waits for the GPU
+        called = called_function(code, offset, frame.f_globals) or ""
+        return "sync" if called.removeprefix("torch.") in CONVERSIONS else None
     found = operands_of(frame, expression)
     kind = _kind_of(found, on_gpu=True, only_scores=False)
     is_known = expression[1:] and (line_copies or _has_arrays(found))

@@ -35,6 +35,7 @@ class LoopFlow:
         self._model_calls: CallSites = {}
         self._feeding = FeedingLines(run)
         self._on_tensors: dict[str, Place] = {}  # the slow lines that have any, by key, since the source was last read
+        self._on_cpu_in_model: dict[str, Place] = {}  # the same, of those inside a model on a GPU
         self._holders: list[tuple[Place, str, str]] = []  # variables full of graphs, each with its frame's function
         self._look_at = 0.0
 
@@ -48,6 +49,8 @@ class LoopFlow:
             self._inner_loops.saw(sample)
         elif sample.role is Role.FORWARD:
             self._mark_in_step(key)
+            if key in run.source_lines and run.source_lines[key].kind == "cpu-tensors":
+                self._on_cpu_in_model[key] = sample.position[:2]
         makes_model = values.makes_model or (sample.position.call or "").endswith(MAKES_WEIGHTS)
         if sample.role in (Role.FORWARD, Role.BACKWARD):
             self._model_calls.update(zip(sample.calls, sample.callers, strict=True))
@@ -75,6 +78,10 @@ class LoopFlow:
         for key, place in list(on_tensors.items()) if of_model else ():
             is_in = is_in_inner_loop(place, of_model) and not data_flow.goes_through_weights(*place)
             run.line_found(key, replace(run.source_lines[key], in_inner_loop=is_in))
+        in_model, self._on_cpu_in_model = self._on_cpu_in_model, {}
+        for key, place in list(in_model.items()) if training else ():
+            if is_in_inner_loop(place, training | in_backward):  # its time is Python's, which no GPU would shorten
+                run.line_found(key, replace(run.source_lines[key], kind="host", in_step=True, in_inner_loop=True))
         holders, self._holders = self._holders, []
         for (file, near), function, name in holders:
             number = data_flow.line_adding_to(file, near, name)
