@@ -175,9 +175,10 @@ def called_function(code: CodeType, offset: int, namespace: dict[str, Any]) -> s
         return None
     path = list(takewhile(lambda each: each.opname in ATTRIBUTES, call[1:]))
     rest = call[1 + len(path) :]
-    # Its arguments pile up above it. If they are ever used up before the end, a method of its result is being called.
+    # Its arguments pile up above it. If a call uses them up before the end, a method of its result is being called.
     heights = accumulate(dis.stack_effect(each.opcode, each.arg, jump=False) for each in rest[:-1])
-    return None if any(height < 0 for height in heights) else ".".join([name, *(each.argval for each in path)])
+    is_over = any(height <= 0 and each.opname.startswith("CALL") for height, each in zip(heights, rest, strict=False))
+    return None if is_over else ".".join([name, *(each.argval for each in path)])
 
 
 def called_helper(code: CodeType, offset: int, namespace: dict[str, Any], owner: Any) -> FunctionType | None:
