@@ -65,7 +65,7 @@ def has_wakeup_descriptor() -> bool:
     return swapped[1] >= 0
 
 
-def watch_for_danger(patches: Patches, give_way: Callable[[str], None]) -> None:
+def watch_for_danger(patches: Patches, ours: Function, give_way: Callable[[str], None]) -> None:
     """Calls `give_way` just before the program makes our signal unsafe, so that not even one reaches it."""
 
     def before(is_dangerous: Callable[..., bool], reason: str) -> Callable[[Function], Function]:
@@ -82,11 +82,21 @@ def watch_for_danger(patches: Patches, give_way: Callable[[str], None]) -> None:
     def handles(number: object, *_: object) -> bool:
         return number == signal.SIGURG
 
+    def keeping_ours(original: Function) -> Function:
+        """Lightning sets every handler anew after a fit. Setting ours again would let it interrupt system calls."""
+        watched = before(handles, HANDLED)(original)
+
+        def change(*args: Any, **kwargs: Any) -> Any:
+            changes_nothing = len(args) == 2 and handles(args[0]) and args[1] is ours is signal.getsignal(signal.SIGURG)
+            return ours if changes_nothing else watched(*args, **kwargs)
+
+        return change
+
     def blocks(how: object, mask: object, *_: object) -> bool:
         is_listed = isinstance(mask, set | frozenset | list | tuple | range)  # or looking would use it up
         return how != signal.SIG_UNBLOCK and (not is_listed or signal.SIGURG in mask)  # type: ignore[operator]
 
     # The functions of `signal` call these, also where the user has imported them by name.
-    patches.wrap(sys.modules["_signal"], "signal", before(handles, HANDLED))
+    patches.wrap(sys.modules["_signal"], "signal", keeping_ours)
     patches.wrap(sys.modules["_signal"], "pthread_sigmask", before(blocks, BLOCKED))
     patches.wrap(signal, "set_wakeup_fd", before(lambda descriptor, *_: descriptor != -1, WAKES_UP))

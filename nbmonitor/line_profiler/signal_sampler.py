@@ -65,7 +65,7 @@ class SignalSampler:
         if not self.danger:
             signal.signal(signal.SIGURG, self._handler)
             signal.siginterrupt(signal.SIGURG, False)  # for one from elsewhere, which used to be ignored
-            signal_safety.watch_for_danger(self._patches, self.give_way)
+            signal_safety.watch_for_danger(self._patches, self._handler, self.give_way)
 
     def uninstall(self) -> None:
         self.stop()

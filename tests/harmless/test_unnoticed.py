@@ -59,6 +59,7 @@ def test_a_mount_that_honours_interrupts(compare, workers):
         ("wakeup_descriptor", "wake-up descriptor"),
         ("wakeup_descriptor_set_from_c", "wake-up descriptor"),
         ("sigurg_handler", "another handler"),
+        ("handlers_set_anew", None),
         ("all_signals_blocked", "blocks signals"),
         ("termination_deferred", None),
         ("own_timers", None),

@@ -49,6 +49,13 @@ def sigurg_handler():
     return before, calls
 
 
+def handlers_set_anew():
+    """As Lightning does after each fit."""
+    for number in (signal.SIGINT, signal.SIGURG):
+        signal.signal(number, signal.getsignal(number))
+    work()
+
+
 def all_signals_blocked():
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     work()
