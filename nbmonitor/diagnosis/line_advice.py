@@ -27,6 +27,7 @@ LOADS_A_MODEL = (
     r".*\.(from_pretrained|create_model|load_model|SentenceTransformer\.__init__)$|transformers\.pipeline$",
     "If it loads the same thing each time, load that once, before the loop.",
 )
+LOADS_A_FILE = (r"(torch|numpy|joblib|json|_?pickle)\.load$|pandas\.read_", LOADS_A_MODEL[1])
 MAKES_A_LAYER = (
     r"torch\.\w+\.reset_parameters$",
     "It makes a layer with new random weights each time. If you do not mean to, make it once, before the loop. A layer "
@@ -96,6 +97,7 @@ TRAINERS_OWN: Table = (
 # Only calls that exist to keep records, which no step needs, may be made less often.
 IN_LOOP: Table = (
     LOADS_A_MODEL,
+    LOADS_A_FILE,
     MAKES_A_LAYER,
     (SAVES + r"|pandas\.\w+\.to_csv|(json|_?pickle|joblib)\.dump$|numpy\.save\w*$", "Save less often."),
     (r"gc\.collect", "Collect less often. Tensors are freed without it, unless they refer to each other."),
@@ -132,7 +134,7 @@ def for_line(site: SourceLine) -> str:
         return SEARCHES_A_FRAME
     table = IN_LOADING if is_loading else TRAINERS_OWN * (site.location is None) + IN_LOOP
     if site.in_step:  # the step may need it, so it is never skipped
-        table = (LOADS_A_MODEL, MAKES_A_LAYER, FROM_LISTS)
+        table = (LOADS_A_MODEL, LOADS_A_FILE, MAKES_A_LAYER, FROM_LISTS)
     if site.in_inner_loop and function.startswith("torch.Tensor.__iter__"):  # so it is the head of that loop
         return IN_INNER_LOOP
     matching = (advice for pattern, advice in (*table, SUMS_A_TENSOR) if re.match(pattern, function))

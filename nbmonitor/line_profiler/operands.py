@@ -9,7 +9,7 @@ from itertools import accumulate, islice, takewhile
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from nbmonitor.line_profiler.attributes import attributes_of, method_of
+from nbmonitor.line_profiler.attributes import attributes_of, library_of, method_of
 from nbmonitor.line_profiler.names import variables
 from nbmonitor.line_profiler.usercode import is_users
 
@@ -83,7 +83,7 @@ def operands_of(frame: FrameType, instructions: list[dis.Instruction]) -> Operan
 
 
 def is_plain_python(found: Operands) -> bool:
-    """Whether a line works on text or containers, and on nothing but Python's own values."""
+    """Whether a line works on text or containers, and on nothing but Python's own values and NumPy's."""
     values = [value for name, value in (found.reads | found.stores).items() if name != COMPREHENSION_INPUT]
     return any(type(value) in (str, *CONTAINERS) for value in values) and all(map(_is_plain, values))
 
@@ -92,7 +92,7 @@ def _is_plain(value: Any, depth: int = 3) -> bool:
     if type(value) in CONTAINERS:
         items = list(islice(value.values() if type(value) is dict else value, 2))
         return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
-    return type(value) in (str, bytes, int, float, bool)
+    return type(value) in (str, bytes, int, float, bool) or library_of(value) == "numpy"
 
 
 def has_just_begun(frame: FrameType) -> bool:

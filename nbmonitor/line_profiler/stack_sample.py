@@ -21,7 +21,7 @@ MAKES_WEIGHTS = "reset_parameters"  # which each of torch's layers calls as it i
 # What runs under these is not ours.
 OUR_WRAPPERS = ("counted_call", "timed_fetch", "timed_next", "timed_predict", "with_timed_ending", "update", "tokenize")
 DECORATOR = inspect.CO_NESTED | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS  # the flags of a `wrapper(*args, **kwargs)`
-# These compute on the CPU, even when a model's `forward` calls them.
+# These compute on the CPU, even when a model's `forward` or an optimizer's `step` calls them.
 CPU_LIBRARIES: tuple[str, ...] = (
     "numpy.",
     "scipy.",
@@ -34,6 +34,7 @@ CPU_LIBRARIES: tuple[str, ...] = (
     "networkx.",
 )
 CPU_LIBRARIES += ("transformers.tokenization_", "tokenizers.", "nltk.", "rdkit.", "json.", "re.")
+CPU_LIBRARIES += ("pickle.", "_pickle.", "joblib.", "h5py.", "torch.serialization.", "matplotlib.", "logging.", "gc.")
 TRANSFORM_FUNCTIONS = ("__call__", "forward", "transform", "_transform", "apply")
 
 
@@ -218,14 +219,14 @@ def _sample_of(stack: Stack) -> StackSample:
             doing = Role.FORWARD if role in (Role.USER, Role.LIBRARY) else role
     if is_outside_modules := in_functional and doing is Role.USER:
         doing = Role.FORWARD
-    leaves_model = doing is Role.FORWARD and user and under and _is_no_launch(under)
+    leaves_model = doing in PHASES and user and under and _is_no_launch(under)
     call = _call_name(under, user is not None) if under and (doing not in PHASES or leaves_model) else None
     doing = Role.USER if doing is Role.METRIC else doing
     if user is None:
         return StackSample(CodePosition("", 0, "", call, in_item, in_sampler), doing)
-    is_sought = not call and (doing not in PHASES or (doing is Role.FORWARD and not under))
+    is_sought = not call and (doing not in PHASES or stack[0][0] is user)
     callee = called_function(user, instruction, namespace) if is_sought else None
-    if doing is Role.FORWARD and not _is_on_cpu(callee):
+    if doing in PHASES and not _is_on_cpu(callee):
         callee = None
     position = CodePosition(user.co_filename, line, usercode.function_name(user), call, in_item, in_sampler, callee)
     return StackSample(position, doing, tuple(callers), tuple(calls), is_outside_modules=is_outside_modules)

@@ -1,5 +1,6 @@
 """The host's work between a model's input and its update, which is neither loading nor launching."""
 
+import pickle
 import time
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.support.training import Net, sgd
 pytestmark = pytest.mark.alone
 NOISE = np.random.default_rng(0).random((500, 500))
 ROWS = [[1.0] * 500] * 500
+VECTORS, PICKLED = dict.fromkeys(range(20_000), np.ones(4)), pickle.dumps(NOISE.tolist())
 WIDE, TABLE = torch.ones(2, 12_000), torch.ones(4000, 4000)
 
 
@@ -36,6 +38,22 @@ class CountingLoss(torch.nn.Module):
     def forward(self, scores):
         letters = sum(map(len, map(set, self.words)))
         return scores.sum() / letters
+
+
+class LookingUpLoss(torch.nn.Module):
+    def forward(self, scores):
+        total = sum(VECTORS[word] for word in range(20_000))
+        return scores.sum() * float(total[0])
+
+
+class UnpicklingLoss(torch.nn.Module):
+    def forward(self, scores):
+        return scores.sum() * len(pickle.loads(PICKLED))
+
+
+class SortingOptimizer(torch.optim.SGD):
+    def step(self):
+        np.sort(NOISE.repeat(4))
 
 
 def penalized(scores):
@@ -105,9 +123,9 @@ class AsModule(torch.nn.Module):
         return self.loss_of(scores)
 
 
-def trained_with(loss_of):
+def trained_with(loss_of, optimizer_of=sgd):
     model, x = Net(0.002).cuda(), torch.ones(128, 4).cuda()
-    optimizer = sgd(model)
+    optimizer = optimizer_of(model)
     with nbmonitor.monitor() as monitor:
         ends_at = time.monotonic() + 3
         while time.monotonic() < ends_at:
@@ -130,6 +148,8 @@ def first_about_the_loop(run):
         pytest.param(MatchingLoss(), "linear_sum_assignment", marks=pytest.mark.long),
         (matching_loss, "linear_sum_assignment"),
         (CountingLoss(), "letters = "),
+        pytest.param(LookingUpLoss(), "VECTORS[word]", marks=pytest.mark.long),
+        pytest.param(UnpicklingLoss(), "pickle.loads", marks=pytest.mark.long),
     ],
 )
 def test_another_librarys_work_is_named(gpu, loss_of, line):
@@ -155,6 +175,12 @@ def test_another_librarys_work_is_named(gpu, loss_of, line):
 def test_what_is_made_on_the_cpu_and_then_copied_is_named(gpu, loss_of, line, advice):
     found = first_about_the_loop(trained_with(loss_of))
     assert (found["code"], line in found["title"], advice in found["fix"]) == ("slow-line", True, True)
+
+
+@pytest.mark.long
+def test_another_librarys_work_in_an_optimizer_is_no_launching(gpu):
+    found = first_about_the_loop(trained_with(torch.sum, lambda model: SortingOptimizer(model.parameters())))
+    assert (found["code"], "np.sort" in found["title"]) == ("slow-line", True)
 
 
 def test_a_loss_on_the_cpu_is_billed_for_its_backward_pass_too(gpu):

@@ -74,7 +74,7 @@ class TorchLoop(LoopLines):
         if not run.models and (frame := sample.frame):
             self._place_loose_tensors(run, frame, sample.position.line)
         on_gpu = bool(run.gpu_indices)
-        if on_gpu and sample.role is Role.FORWARD and (sample.position.call or sample.position.callee):
+        if on_gpu and sample.role in PHASES and (sample.position.call or sample.position.callee):
             return self._beside_gpu(run, sample, sample.position, "host")
         # A GPU's part of the pass runs on a thread of torch's, so this thread is at work only for the CPU's part.
         if on_gpu and sample.role is Role.BACKWARD and self._graph_on_cpu and not sample.was_blocked:

@@ -18,7 +18,7 @@ from nbmonitor.instrument.pytorch.line_values import LineValues
 from nbmonitor.instrument.source_lines import line_at
 from nbmonitor.line_profiler import data_flow, usercode
 from nbmonitor.line_profiler.names import user_frames, variables
-from nbmonitor.line_profiler.stack_sample import MAKES_WEIGHTS, Role, StackSample
+from nbmonitor.line_profiler.stack_sample import MAKES_WEIGHTS, PHASES, Role, StackSample
 from nbmonitor.recording.run_recorder import RunRecorder
 
 # Judgements: the graphs that are not kept on purpose, and the share of the run's age between two looks for them.
@@ -47,10 +47,10 @@ class LoopFlow:
                 run.work_described(differentiates_twice=True)
         elif key == Role.FORWARD.value and run.gpu_indices:
             self._inner_loops.saw(sample)
-        elif sample.role is Role.FORWARD:
+        elif sample.role is Role.FORWARD and key in run.source_lines and run.source_lines[key].kind == "cpu-tensors":
+            self._on_cpu_in_model[key] = sample.position[:2]
+        if sample.role in PHASES:
             self._mark_in_step(key)
-            if key in run.source_lines and run.source_lines[key].kind == "cpu-tensors":
-                self._on_cpu_in_model[key] = sample.position[:2]
         makes_model = values.makes_model or (sample.position.call or "").endswith(MAKES_WEIGHTS)
         if sample.role in (Role.FORWARD, Role.BACKWARD):
             self._model_calls.update(zip(sample.calls, sample.callers, strict=True))
