@@ -19,6 +19,9 @@ def examples(run: Run, tally: Tally) -> int:
     calls = run.total.calls
     if run.total.updates_apart > MOST_APART * run.total.updates:
         return 0
+    busiest = max(run.total.loaders.values(), key=lambda each: each.batches, default=None)
+    if tally.samples and busiest and not busiest.samples:  # so only those of a lesser loader are known
+        return 0
     is_counted = not run.total.updates and MODELS_IN_A_STEP * calls.calls >= run.total.forwards
     return tally.samples or tally.calls.examples * is_counted
 

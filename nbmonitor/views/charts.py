@@ -119,6 +119,8 @@ def figure(report: Report, points: Sequence[Point]) -> dict[str, Any]:
 
     rows = _rows(points)
     present = list(dict.fromkeys(key for point in reversed(points) for key in point.values))
+    if report.run and report.run.steps and not report.run.samples_per_s:  # then only some of them are known
+        present = [key for key in present if key != series.SAMPLES]
     layout: dict[str, Any] = {
         "margin": {"l": 54, "r": 38, "t": 0, "b": 0},
         "font": {"size": 11, "color": GREY},

@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from nbmonitor.recording import series
 from tests.support.player import LOADER, Player
 from tests.support.recordings import machine
@@ -72,3 +74,18 @@ def test_two_cards_with_the_same_readings_do_not_hide_each_other():
     figure = display_of(player.recorder.recording).frame().figure
     under, over = (trace["line"]["width"] for trace in figure["data"] if trace["name"].startswith("cuda"))
     assert under >= over + 2
+
+
+@pytest.mark.parametrize(("in_training", "unit"), [(4, "samples"), (0, "steps")])
+def test_examples_that_are_known_of_a_lesser_loader_only_give_no_rate(in_training, unit):
+    player = Player()
+    for name, batches, samples in (("train", 50, in_training), ("predict", 10, 4)):
+        current = player.run.pass_began(replace(LOADER, name=name))
+        for _ in range(batches):
+            began = player.now
+            player.batch(current, 0.1, samples)
+            player.run.step(updates=1)
+            player.recorder.add(began, player.now, {})
+    figure = display_of(player.recorder.recording).frame().figure
+    assert figure["data"][0]["name"] == f"{unit} a second"
+    assert (player.summary()["samples_per_s"] is None) == (unit == "steps")
