@@ -35,11 +35,11 @@ class PauseLines(LibraryHooks):
             return
         stack = stack_of_thread(self._thread)
         sample, seconds = interpret(stack), now - max(looked_at, still_since)
-        if sample.role is Role.FORWARD:
+        is_importing = any(code.co_filename.startswith("<frozen importlib") for code, *_ in stack)
+        if sample.role is Role.FORWARD and not is_importing:
             self._recorder.pause_sampled(run, Role.FORWARD.value, seconds, is_own=True)
         elif sample.role in (Role.USER, Role.JAX) and sample.position.file:
             key = self._keys.get(sample.position[:2]) or source_lines.key_of(run, sample.position, "host")
             self._keys[sample.position[:2]] = key
-            is_importing = any(code.co_filename.startswith("<frozen importlib") for code, *_ in stack)
             is_own = not (is_importing or run.source_lines[key].source.startswith(NOT_OWN_WORK))
             self._recorder.pause_sampled(run, key, seconds, is_own, on_time=seconds < LATE * self._settings().interval)

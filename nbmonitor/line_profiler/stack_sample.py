@@ -76,6 +76,7 @@ ROLES: tuple[tuple[str, tuple[str, ...] | None, Role], ...] = (
     ("/torch/nn/modules/module.py", ("zero_grad",), Role.OPTIMIZER),
     ("/torch/nn/functional.py", None, Role.FUNCTIONAL),
     ("/torch/_dynamo/eval_frame.py", ("compile_wrapper", "_fn"), Role.FORWARD),
+    ("/transformers/generation/configuration_utils.py", None, Role.LIBRARY),  # which loading a model runs too
     ("/transformers/generation/", None, Role.FORWARD),
     ("/torch/amp/autocast_mode.py", None, Role.FORWARD),
     ("/torch/_tensor.py", ("backward",), Role.BACKWARD),

@@ -1,5 +1,6 @@
 """The time outside the steps, and the units of inference."""
 
+import importlib.util
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -41,6 +42,20 @@ def test_features_that_are_made_again_for_each_fold(monkeypatch):
     assert [line["activity"] for line in run["activity_lines"]][:2] == ["preparing", "other"]
     saved = summarize(file.read(monitor._engine.journal.path)).to_dict()["runs"][0]
     assert saved["activity_lines"] == run["activity_lines"]
+
+
+@pytest.mark.parametrize(("file", "is_imported"), [("utils.py", True), ("configuration_utils.py", False)])
+def test_loading_the_code_or_the_settings_for_generating_is_no_evaluation(file, is_imported, tmp_path):
+    path = tmp_path / "site-packages" / "transformers" / "generation" / file
+    path.parent.mkdir(parents=True)
+    path.write_text("pool.submit(poll).result()")
+    spec = importlib.util.spec_from_file_location("stand_in", path)
+    module = importlib.util.module_from_spec(spec)
+    with ThreadPoolExecutor(1) as module.pool, nbmonitor.monitor(interval=60) as monitor:
+        module.poll = lambda: (time.sleep(0.3), monitor._engine._collectors.hooks.collect())
+        spec.loader.exec_module(module) if is_imported else exec(spec.loader.get_code("stand_in"), vars(module))
+        train(DataLoader(Rows(10)))
+    assert only_run(monitor)["activities_s"]["evaluating"] == 0
 
 
 def test_a_quick_line_that_one_poll_fell_on_is_not_listed():
