@@ -140,6 +140,8 @@ def figure(report: Report, points: Sequence[Point]) -> dict[str, Any]:
         if panel.right_least:
             peaks = (value or 0 for trace in traces[-1:] if lines and lines[-1].right for value in trace["y"])
             panel = replace(panel, right_top=max(panel.right_least, *peaks, 0))
+        if number == 2 and not lines and report.run and not report.run.loaders:
+            panel = replace(panel, title=f"{panel.title}; no loader was seen")
         if number == 1 and lines:  # room above the lines for the names of cells
             peak = panel.top or max(value or 0 for value in traces[0]["y"])
             panel = replace(panel, top=1.14 * peak)

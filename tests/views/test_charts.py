@@ -89,3 +89,14 @@ def test_examples_that_are_known_of_a_lesser_loader_only_give_no_rate(in_trainin
     figure = display_of(player.recorder.recording).frame().figure
     assert figure["data"][0]["name"] == f"{unit} a second"
     assert (player.summary()["samples_per_s"] is None) == (unit == "steps")
+
+
+@pytest.mark.parametrize("has_loader", [False, True])
+def test_the_empty_chart_of_waits_says_why(has_loader):
+    player = Player()
+    train(player, {"loader": 0.1} if has_loader else {})
+    for _ in range(20):
+        player.spend("forward", 0.1)
+        player.run.step(updates=1)
+    titles = display_of(player.recorder.recording).frame().figure["layout"]["annotations"]
+    assert ("no loader was seen" in titles[1]["text"]) is not has_loader
