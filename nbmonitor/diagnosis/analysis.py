@@ -444,9 +444,15 @@ class RunAnalysis:
         is_most = self.gpu_busy_share is not None and seconds >= (self.time.host or 0.0) / 2
         return is_most and self.is_sampled and self.launching_s >= max(self.copying_s, seconds / 2)
 
+    @cached_property
+    def copying_lines(self) -> list[LineCost]:
+        """With the host's time, which includes its waits for queued kernels."""
+        sites = self.run.sites
+        return by_line({key: self._sampled_s([key]) for key, site in sites.items() if site.kind == "copy"}, sites)
+
     @property
     def copying_s(self) -> float:
-        return self._sampled_s(k for k, site in self.run.sites.items() if site.kind == "copy")
+        return sum(line.seconds for line in self.copying_lines)
 
     @property
     def streaming_s(self) -> float:

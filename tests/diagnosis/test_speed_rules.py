@@ -403,3 +403,10 @@ def test_a_loop_is_not_blamed_for_the_work_of_another_library(callee, is_advised
     site = SourceLine(Location("cell 7", 5, "<module>"), "match(row)", None, "host", callee=callee, in_inner_loop=True)
     (found,) = slow_lines(looping_in({"line": site}, {"line": 60}))
     assert ("whole batch" in found["fix"]) is is_advised
+
+
+def test_a_line_that_ends_in_a_copy_is_named_once_and_may_gain_that_too():
+    sites = {"made": replace(COPY, kind="host", callee="torch.randn"), "copy": COPY}
+    (found,) = slow_lines(run(idle_s=0, util=15, sites=sites, tally={"loop": {"made": 60, "copy": 30, "hidden": 10}}))
+    assert 'device="cuda:0"' in found["fix"]
+    assert (found["speedup"]["expected"], found["speedup"]["high"]) == pytest.approx((2.5, 10), abs=0.01)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from nbmonitor.diagnosis import activities, cost_model, library_advice, line_advice, several_lines, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.cost_model import SlowLoader, is_worth_a_change
-from nbmonitor.diagnosis.lines import LineCost, by_line
+from nbmonitor.diagnosis.lines import LineCost
 from nbmonitor.diagnosis.results import Finding, Speedup
 from nbmonitor.recording import series
-from nbmonitor.recording.records import SourceLine, Stage
+from nbmonitor.recording.records import Stage
 
 # Judgements: the least share of loading that singles a line out, and the most lines to name.
 OF_LOADING, MOST_LINES = 0.2, 3
@@ -109,6 +110,9 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         evidence += IN_STEP * line.site.in_step
         evidence += AROUND_MODEL if analysis.is_around_model(line) else BESIDE_MODEL * analysis.calls_model(line)
         gain = cost_model.gain_in_loop(analysis, line.seconds)
+        # Its copy may go with it, but may also have been only a wait for the GPU.
+        copy_s = sum(each.seconds for each in analysis.copying_lines if each.place == line.place)
+        gain = replace(gain, high=max(gain.high, cost_model.gain_in_loop(analysis, line.seconds + copy_s).expected))
         if line is alike[0] and alike[1:]:
             evidence += _together(alike, cost_model.gain_in_loop(analysis, sum(each.seconds for each in alike)), gain)
         yield Finding(
@@ -145,12 +149,11 @@ def _outside_steps(analysis: RunAnalysis) -> Iterator[Finding]:
 
 def _copying(analysis: RunAnalysis) -> Iterator[Finding]:
     """A copy also waits for queued kernels, so it gets only the idle time that nothing else can account for."""
-    copies = {key: each for key, each in analysis.tally.loop.items() if _is_copy(analysis.run.sites.get(key))}
-    if not copies or analysis.gpu_busy_share is None or analysis.verdict != "host-bound":
+    if not analysis.copying_lines or analysis.gpu_busy_share is None or analysis.verdict != "host-bound":
         return
-    line, idle_s = by_line(copies, analysis.run.sites)[0], analysis.unexplained_idle_s
+    line, idle_s = analysis.copying_lines[0], analysis.unexplained_idle_s
     batch_bytes = sum((wait.loader.batch_bytes or 0) * wait.tally.batches for wait in analysis.waits)
-    seconds = min(line.share * analysis.copying_s, idle_s - analysis.in_model_s)
+    seconds = min(line.seconds, idle_s - analysis.in_model_s)
     seconds -= batch_bytes / cost_model.COPY_BYTES_PER_S  # which is a matter of pinning
     is_named = any(each.place == line.place and analysis.is_worth_advice(each.seconds) for each in analysis.host_lines)
     if line.site.location and analysis.is_worth_advice(seconds) and not (is_named or analysis.waits_for_launches):
@@ -163,10 +166,6 @@ def _copying(analysis: RunAnalysis) -> Iterator[Finding]:
             speedup=cost_model.gain_in_loop(analysis, seconds, doubt=0.4),
             cause=line.cause,
         )
-
-
-def _is_copy(site: SourceLine | None) -> bool:
-    return site is not None and site.kind == "copy"
 
 
 def _imports(line: LineCost) -> bool:
