@@ -2,7 +2,6 @@
 
 import copy
 import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ import nbmonitor
 from nbmonitor.instrument.pytorch.line_values import kind_on_cpu, values_on
 from nbmonitor.line_profiler.operands import instructions_of
 from tests.support.results import finding, only_run
-from tests.support.training import Net, sgd
+from tests.support.training import Net, sgd, turns
 
 
 def values_of(line, in_function):
@@ -107,13 +106,11 @@ def after_each_step(work, device):
     model, x, y = Net().to(device), torch.ones(2000, 4).to(device), torch.zeros(2000).to(device)
     optimizer, kept = sgd(model), {"rows": [], "table": pd.DataFrame({"loss": [1.0] * 100_000})}
     with nbmonitor.monitor() as monitor:
-        ends_at, steps = time.monotonic() + 1.5, 0
-        while time.monotonic() < ends_at or steps < 12:
+        for _ in turns(1.5):
             out = model(x)
             out.sum().backward()
             optimizer.step()
             work(out, y, kept)
-            steps += 1
     return only_run(monitor)
 
 
@@ -140,8 +137,7 @@ def test_work_on_single_results_is_named_with_its_cure(work, line, advice, devic
 def test_a_function_of_torchs_on_the_results_of_inference_is_no_call_of_the_model():
     model, x = Net(), torch.ones(300, 4)
     with nbmonitor.monitor() as monitor, torch.no_grad():
-        ends_at = time.monotonic() + 1.5
-        while time.monotonic() < ends_at:
+        for _ in turns(1.5):
             scores = model(x)
             for row in scores:
                 torch.nn.functional.softmax(row.repeat(500), dim=0)
@@ -154,8 +150,7 @@ def test_a_copy_of_the_model_is_no_batch():
     model, x = torch.nn.Linear(4, 2), torch.ones(2, 4)
     model.vocabulary = [[number] for number in range(3000)]
     with nbmonitor.monitor() as monitor:
-        ends_at = time.monotonic() + 1.5
-        while time.monotonic() < ends_at:
+        for _ in turns(1.5):
             fast = copy.deepcopy(model)
             fast(x).sum().backward()
             sgd(fast).step()

@@ -1,7 +1,6 @@
 """The host's work between a model's input and its update, which is neither loading nor launching."""
 
 import pickle
-import time
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 import nbmonitor
 from tests.support.results import only_run
-from tests.support.training import Net, sgd
+from tests.support.training import Net, sgd, turns
 
 pytestmark = pytest.mark.alone
 NOISE = np.random.default_rng(0).random((500, 500))
@@ -127,8 +126,7 @@ def trained_with(loss_of, optimizer_of=sgd):
     model, x = Net(0.002).cuda(), torch.ones(128, 4).cuda()
     optimizer = optimizer_of(model)
     with nbmonitor.monitor() as monitor:
-        ends_at = time.monotonic() + 3
-        while time.monotonic() < ends_at:
+        for _ in turns(3):
             scores = model(x)
             loss = loss_of(scores)
             loss.backward()
