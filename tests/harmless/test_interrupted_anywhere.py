@@ -24,8 +24,9 @@ PACKAGE = str(Path(nbmonitor.__file__).parent)
 STEPS = 9  # by then, the hooks of a run's first steps have been taken away
 
 
-@contextlib.contextmanager
-def interrupted_at_a_new_place(tried):
+def interrupted_at_a_new_place(tried, action, *args, **kwargs):
+    """No context manager, since a sample could then be interrupted as the block ends, outside what catches that."""
+
     def profile(frame, event, _):
         code = frame.f_code
         place = (code.co_filename, frame.f_lineno, frame.f_lasti, event)
@@ -38,7 +39,7 @@ def interrupted_at_a_new_place(tried):
     with torch.enable_grad(), contextlib.suppress(KeyboardInterrupt):
         sys.setprofile(profile)
         try:
-            yield
+            action(*args, **kwargs)
         finally:
             sys.setprofile(None)
 
@@ -64,8 +65,7 @@ def test_the_next_training_is_counted_and_no_hook_stays_behind():
         model = Net()
         optimizer = sgd(model)
         with nbmonitor.monitor(record=False) as monitor:
-            with interrupted_at_a_new_place(tried):
-                train(DataLoader(Rows(STEPS)), model, optimizer=optimizer)
+            interrupted_at_a_new_place(tried, train, DataLoader(Rows(STEPS)), model, optimizer=optimizer)
             run = monitor._engine.recorder.run
             earlier = run.updates
             train(DataLoader(Rows(STEPS)), model, optimizer=optimizer)
@@ -79,8 +79,7 @@ def test_a_stop_that_has_begun_leaves_nothing():
         monitor = nbmonitor.monitor(record=False)
         monitor.start()
         train(DataLoader(Rows(2)))
-        with interrupted_at_a_new_place(tried):
-            monitor.stop()
+        interrupted_at_a_new_place(tried, monitor.stop)
         if monitor in running:  # it came before `stop` had begun
             monitor.stop()
         assert all_state() == before, tried[-1]
@@ -96,14 +95,12 @@ def test_loading_and_unloading_can_be_run_again():
     shell.restore_sys_module_state()
     extensions, tried, before = shell.extension_manager, [], state()
     for _ in until_no_place_is_new(tried):
-        with interrupted_at_a_new_place(tried):
-            extensions.load_extension("nbmonitor")
+        interrupted_at_a_new_place(tried, extensions.load_extension, "nbmonitor")
         assert extensions.loaded or state() == before, tried[-1]
         extensions.load_extension("nbmonitor")
         train(DataLoader(Rows(2)))
         assert [(each._engine.recorder.run.updates, each._engine.faults.off) for each in running] == [(2, {})]
-        with interrupted_at_a_new_place(tried):
-            extensions.unload_extension("nbmonitor")
+        interrupted_at_a_new_place(tried, extensions.unload_extension, "nbmonitor")
         extensions.unload_extension("nbmonitor")
         assert (state(), shell.find_line_magic("nbmonitor")) == (before, None), tried[-2:]
     assert {"magics.py", "session.py", "installer.py", "cgroup.py"} <= files_of(tried)
