@@ -41,7 +41,7 @@ OUTRANKS = {
     "worker-restart": ("more-workers",),
 }
 GENERAL = ("cpu-limit", "headroom", "slow-loader")  # they cure nothing, and come after every finding that does
-MEND_THEIR_LINE = ("loader-restart", "one-at-a-time")  # so that it is slow is only a lesser way to say the same
+MEND_THEIR_LINE = ("loader-restart", "one-at-a-time")  # a slow-line finding about that line is folded under them
 TOLD_FIRST = ("busy-machine",)  # the other findings' figures depend on it
 # Judgements: the gain that is critical, and the limit that is worth a warning even though no cure is known.
 CRITICAL_GAIN, WORTH_A_SEARCH = 1.5, 1.3
@@ -51,9 +51,9 @@ SAY_WHY_NO_GPU = ("accelerator-off", "gpu-unused")  # so no note needs to
 def without_replaced(findings: list[Finding], analysis: RunAnalysis) -> list[Finding]:
     kept = [each for each in findings if not any(_explains(cause, each, analysis) for cause in findings)]
     kept = _with_each_line_once(kept)
-    calls = {each.location: each.cause for each in kept if each.code in MEND_THEIR_LINE and each.location}
+    mended = {each.location: each.cause for each in kept if each.code in MEND_THEIR_LINE and each.location}
     kept = [
-        replace(each, cause=calls[each.location]) if each.code == "slow-line" and each.location in calls else each
+        replace(each, cause=mended[each.location]) if each.code == "slow-line" and each.location in mended else each
         for each in kept
     ]
     # A job is held up by one rank, and what is slow on that rank is the way to mend it.

@@ -21,6 +21,10 @@ def library_of(value: object) -> str:
     return str(type(value).__module__).partition(".")[0]
 
 
+def is_array_of(value: object, *libraries: str) -> bool:
+    return library_of(value) in libraries and hasattr(type(value), "ndim")
+
+
 def method_of(value: object, name: str) -> FunctionType | None:
     """Only one that is written in Python."""
     found = next((kind.__dict__[name] for kind in type(value).__mro__ if name in kind.__dict__), None)

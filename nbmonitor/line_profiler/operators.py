@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from types import CodeType, FrameType
 
-from nbmonitor.line_profiler.attributes import attributes_of, library_of
+from nbmonitor.line_profiler.attributes import attributes_of, is_array_of
 from nbmonitor.line_profiler.containers import UNPACKING, is_long_list, walks_a_container
 from nbmonitor.line_profiler.names import variables
 from nbmonitor.line_profiler.operands import (
@@ -93,7 +93,7 @@ def _handles_signals(code: CodeType, instruction: dis.Instruction) -> bool:
 
 def _names_an_array(frame: FrameType, line: int) -> bool:
     values = operands(frame, line).reads.values()
-    return any(library_of(value) in ARRAY_LIBRARIES and hasattr(type(value), "ndim") for value in values)
+    return any(is_array_of(value, *ARRAY_LIBRARIES) for value in values)
 
 
 def _calls_a_search(frame: FrameType, line: int, call: dis.Instruction) -> bool:

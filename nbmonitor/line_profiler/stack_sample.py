@@ -220,7 +220,7 @@ def _sample_of(stack: Stack) -> StackSample:
             doing = Role.FORWARD if role in (Role.USER, Role.LIBRARY) else role
     if is_outside_modules := in_functional and doing is Role.USER:
         doing = Role.FORWARD
-    leaves_model = doing in PHASES and user and under and _is_no_launch(under)
+    leaves_model = doing in PHASES and user and under and _launches_nothing(under)
     call = _call_name(under, user is not None) if under and (doing not in PHASES or leaves_model) else None
     doing = Role.USER if doing is Role.METRIC else doing
     if user is None:
@@ -233,7 +233,7 @@ def _sample_of(stack: Stack) -> StackSample:
     return StackSample(position, doing, tuple(callers), tuple(calls), is_outside_modules=is_outside_modules)
 
 
-def _is_no_launch(under: Stack) -> bool:
+def _launches_nothing(under: Stack) -> bool:
     return _is_on_cpu(under[-1][3].get("__name__")) or _makes_a_layer(under)
 
 

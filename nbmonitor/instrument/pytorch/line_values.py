@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from nbmonitor.instrument.pytorch.modules import parameters_of
-from nbmonitor.line_profiler.attributes import library_of
+from nbmonitor.line_profiler.attributes import is_array_of
 from nbmonitor.line_profiler.operands import (
     Operands,
     called_function,
@@ -83,7 +83,7 @@ def _kind_of(found: Operands, on_gpu: bool, only_scores: bool) -> LineKind:
 
 
 def _has_arrays(found: Operands) -> bool:
-    return any(library_of(value) == "numpy" and hasattr(type(value), "ndim") for value in found.reads.values())
+    return any(is_array_of(value, "numpy") for value in found.reads.values())
 
 
 def _with_first_items(values: Iterable[Any]) -> list[Any]:
