@@ -6,6 +6,7 @@ import sys
 import time
 
 import torch
+import torch.distributed.nn.functional  # imported after the group is made, its default arguments would hold it for good
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
@@ -32,6 +33,9 @@ def job(trouble, steps=50):
         train(train_loader, model)
     if distributed.get_rank() == 0:
         print([parameter.tolist() for parameter in model.parameters()])
+    # Gloo's threads need the GIL to free the last exchange, and abort if Python exits first. They are joined when the
+    # group's last holder lets go, and only this call, not the model, frees the GIL meanwhile.
+    del model
     distributed.destroy_process_group()
 
 
