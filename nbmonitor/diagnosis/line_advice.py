@@ -13,7 +13,7 @@ Table = tuple[tuple[str, str], ...]
 FROM_LISTS = (
     r"torch\.(tensor|as_tensor|\w*Tensor)$",
     "If you give it a Python list, it copies one number at a time. For a list of arrays, use "
-    "`torch.from_numpy(np.stack(...))` instead. If it converts the same data each time, do that once, before training.",
+    "`torch.from_numpy(np.stack(...))` instead. If it converts the same data each time, do that once, in advance.",
 )
 SUMS_A_TENSOR = (
     SUM + "$",
@@ -34,13 +34,13 @@ MAKES_A_LAYER = (
     "that should learn belongs in your model's `__init__`.",
 )
 MAKES_A_TENSOR = r"torch\.(rand|randn|randint|randperm|normal|zeros|ones|full|eye|arange|linspace|triu|tril)$"
+TOKENIZES = r"transformers\.\w*Tokeniz"
 # Their functions cost little but the call, which a whole batch would share. Another library's may really be at work.
 TAKES_WHOLE_BATCHES = ("torch.", "numpy.", "math.", "einops.")
 SEARCHES_A_FRAME = "It searches the whole table each time. Split it once with `groupby`, and keep the parts in a dict."
 # The first pattern that matches the function's name gives the advice. Each must hold whatever the arguments were.
 IN_LOADING: Table = (
-    LOADS_A_MODEL,
-    (r"pandas\.read_", "It parses a table each time. Parse each table once, before training, and keep its values."),
+    LOADS_A_FILE,
     (
         r"pandas\.(_LocationIndexer|_\w*Indexer|Series\.__getitem__)",
         "pandas is slow one row at a time. Convert the columns once with `.to_numpy()`, and index those arrays.",
@@ -48,33 +48,38 @@ IN_LOADING: Table = (
     (r"pandas\.DataFrame\.query$", SEARCHES_A_FRAME),
     (
         r"pandas\.DataFrame\.(values|to_numpy)$",
-        "If it converts the same table each time, call `.to_numpy()` once, before training, and index that array.",
+        "If it converts the same table each time, call `.to_numpy()` once, in advance, and index that array.",
     ),
     (
         r"glob\.i?glob$|os\.(listdir|scandir|walk)$|pathlib\.\w+\.(r?glob|iterdir)$",
-        "It lists a folder each time. List it once, before training, and keep the names.",
+        "It lists a folder each time. List it once, in advance, and keep the names.",
     ),
     (
         r"zipfile\.ZipFile\.__init__|tarfile\.TarFile\.(open|getmember)$",
-        "If it opens the same archive each time, unpack that once, before training, and read its files.",
+        "If it opens the same archive each time, unpack that once, in advance, and read its files.",
     ),
     (r"datasets\.", 'Do the work once with `dataset.map(..., batched=True)`, and then use `with_format("torch")`.'),
-    (
-        r"PIL\.(ImageFile\.)?load$|cv2\.im(read|decode)$|torchvision\.(read|decode)_|imageio\.|skimage\.imread",
-        "It decodes an image each time. Decode each image once, before training, and keep the result.",
-    ),
-    (r"transformers\.\w*Tokeniz", "Tokenise the texts once, before training, or a whole batch in each call."),
-    (r"json\.loads?$|_?pickle\.loads?$", "Parse the data once, before training, and keep the values that you use."),
-    (
-        r"(numpy|torch)\.(load|loadtxt|genfromtxt)$|numpy\.NpzFile",
-        "It reads a file each time. If the data fits in memory, read each file once, before training.",
-    ),
+    (TOKENIZES, "If it tokenises one text at a time, give it a whole batch in each call."),
     (
         r"jax\.(as)?array$",
         "If you give it a Python list, it copies one number at a time. Give it a NumPy array instead.",
     ),
     (r"copy\.deepcopy", "Copy only the parts that you change."),
     FROM_LISTS,
+)
+# These do the same work earlier, so they gain only where each example is loaded more than once.
+IN_REPEATED_LOADING: Table = (
+    (r"pandas\.read_", "It parses a table each time. Parse each table once, in advance, and keep its values."),
+    (
+        r"PIL\.(ImageFile\.)?load$|cv2\.im(read|decode)$|torchvision\.(read|decode)_|imageio\.|skimage\.imread",
+        "It decodes an image each time. Decode each image once, in advance, and keep the result.",
+    ),
+    (TOKENIZES, "Tokenise the texts once, in advance, or a whole batch in each call."),
+    (r"json\.loads?$|_?pickle\.loads?$", "Parse the data once, in advance, and keep the values that you use."),
+    (
+        r"(numpy|torch)\.(load|loadtxt|genfromtxt)$|numpy\.NpzFile",
+        "It reads a file each time. If the data fits in memory, read each file once, in advance.",
+    ),
 )
 SAVES = r"torch\.save$|\w+\.\w*\.?(save_pretrained|save_checkpoint)"
 TRAINERS_OWN: Table = (
@@ -127,14 +132,17 @@ IN_LOOP: Table = (
 GENERATOR_WORKERS = 4  # a judgement: as many as Kaggle has cores
 
 
-def for_line(site: SourceLine) -> str:
+def for_line(site: SourceLine, run: Run) -> str:
     function = site.call or site.callee or ""
     is_loading = site.feeds_model or site.kind in ("sampler", "item", "collate")
     if is_loading and function.startswith("pandas.") and re.search(r"\[[^\]]*(==|\.isin\()", site.source):
         return SEARCHES_A_FRAME
-    table = IN_LOADING if is_loading else TRAINERS_OWN * (site.location is None) + IN_LOOP
     if site.in_step:  # the step may need it, so it is never skipped
-        table = (LOADS_A_MODEL, LOADS_A_FILE, MAKES_A_LAYER, FROM_LISTS)
+        table: Table = (LOADS_A_MODEL, LOADS_A_FILE, MAKES_A_LAYER, FROM_LISTS)
+    elif is_loading:
+        table = (LOADS_A_MODEL, *IN_REPEATED_LOADING * (not run.loads_data_once), *IN_LOADING)
+    else:
+        table = TRAINERS_OWN * (site.location is None) + IN_LOOP
     if site.in_inner_loop and function.startswith("torch.Tensor.__iter__"):  # so it is the head of that loop
         return IN_INNER_LOOP
     matching = (advice for pattern, advice in (*table, SUMS_A_TENSOR) if re.match(pattern, function))
@@ -150,16 +158,17 @@ def beside_gpu(site: SourceLine, run: Run) -> str:
     return advice + " You will then get different random numbers." * bool(re.search("rand|normal", site.callee or ""))
 
 
-def for_stage(stage: Stage) -> str:
+def for_stage(stage: Stage, run: Run) -> str:
     if stage.call == "from_generator":
         return (
             f"A generator runs on one thread. If it is a `keras.utils.PyDataset` with no workers, give it "
             f"`workers={GENERATOR_WORKERS}`. Otherwise, build the pipeline from `map` with `num_parallel_calls`."
         )
-    cache = "`.cache()` after it, unless it is random."
+    cache = "put `.cache()` after it, unless it is random."
     if stage.in_python:
-        return f"Python code runs on one thread at a time. Write it with TensorFlow's own operations, or put {cache}"
-    return f"Do this work once: put {cache}"
+        rewrite = "Python code runs on one thread at a time. Write it with TensorFlow's own operations"
+        return f"{rewrite}." if run.loads_data_once else f"{rewrite}, or {cache}"
+    return "" if run.loads_data_once else f"Do this work once: {cache}"
 
 
 def with_kept_graphs(growth: Finding, run: Run) -> Finding:

@@ -12,6 +12,7 @@ from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.cost_model import SlowLoader, is_worth_a_change
 from nbmonitor.diagnosis.lines import LineCost
 from nbmonitor.diagnosis.results import Finding
+from nbmonitor.recording.records import Run
 
 # All of these are judgements.
 SPREAD_OVER = 3  # a function has no one slow line if it takes this many times as long as its slowest
@@ -29,7 +30,7 @@ def in_loading(slow: SlowLoader, least_share: float) -> Iterator[Finding]:
         share = slow.share_of_lines(lines)
         gain = slow.gain_without(slow.sharing(partial(SlowLoader.share_of_lines, lines=lines)))
         if share >= least_share and is_worth_a_change(gain):
-            advice = _advice(lines)
+            advice = _advice(lines, slow.analysis.run)
             finding = slow.finding(
                 f"{words.percent(share)} of loading: {_name(lines)}",
                 f"Together they take {words.duration(share * slow.load_s)} of each batch of {slow.loader.label}. "
@@ -45,7 +46,7 @@ def in_loading(slow: SlowLoader, least_share: float) -> Iterator[Finding]:
 def in_loop(analysis: RunAnalysis, named: list[LineCost]) -> Iterator[tuple[Finding, list[LineCost]]]:
     """Each with the lines that it is about."""
     for own in _by_function([line for line in named if line.site.kind == "host" or line.site.in_inner_loop]):
-        lines = own if _is_spread_out(own) else _cured_with_slowest(own, analysis.tally.active_s)
+        lines = own if _is_spread_out(own) else _cured_with_slowest(own, analysis)
         seconds, slowest = sum(line.seconds for line in lines), own[0]
         if analysis.is_worth_advice(seconds) and analysis.share(seconds) >= OF_RUN:
             finding = Finding(
@@ -54,7 +55,7 @@ def in_loop(analysis: RunAnalysis, named: list[LineCost]) -> Iterator[tuple[Find
                 f"The model stands idle for them {analysis.for_each_step(seconds)}. "
                 + "The step needs their results, so they count as loading. " * slowest.site.feeds_model
                 + f"The slowest takes {analysis.part_of_run(slowest.seconds)}{words.at_line(slowest.text)}",
-                _advice(lines),
+                _advice(lines, analysis.run),
                 location=slowest.site.location,
                 speedup=cost_model.gain_in_loop(analysis, seconds),
                 cause=slowest.cause,
@@ -83,18 +84,18 @@ def _is_spread_out(lines: list[LineCost]) -> bool:
     return sum(line.share for line in lines) > SPREAD_OVER * lines[0].share
 
 
-def _cured_with_slowest(lines: list[LineCost], run_s: float) -> list[LineCost]:
+def _cured_with_slowest(lines: list[LineCost], analysis: RunAnalysis) -> list[LineCost]:
     """As the lines that draw a chart are. Empty if they add little to its time, and little to its gain."""
-    alike = _advised(line_advice.for_line(lines[0].site), lines)
-    least_s = min(BESIDE_SLOWEST * lines[0].seconds, OF_THE_REST * (run_s - lines[0].seconds))
+    alike = _advised(line_advice.for_line(lines[0].site, analysis.run), lines, analysis.run)
+    least_s = min(BESIDE_SLOWEST * lines[0].seconds, OF_THE_REST * (analysis.tally.active_s - lines[0].seconds))
     return alike if alike[1:] and sum(line.seconds for line in alike[1:]) >= least_s else []
 
 
-def _advised(advice: str, lines: list[LineCost]) -> list[LineCost]:
-    return [line for line in lines if advice and line_advice.for_line(line.site) == advice]
+def _advised(advice: str, lines: list[LineCost], run: Run) -> list[LineCost]:
+    return [line for line in lines if advice and line_advice.for_line(line.site, run) == advice]
 
 
-def _advice(lines: list[LineCost]) -> str:
+def _advice(lines: list[LineCost], run: Run) -> str:
     least_s = CURED * sum(line.seconds for line in lines)
-    given = dict.fromkeys(line_advice.for_line(line.site) for line in lines)
-    return next((each for each in given if sum(line.seconds for line in _advised(each, lines)) >= least_s), "")
+    given = dict.fromkeys(line_advice.for_line(line.site, run) for line in lines)
+    return next((each for each in given if sum(line.seconds for line in _advised(each, lines, run)) >= least_s), "")

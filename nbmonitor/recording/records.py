@@ -406,6 +406,12 @@ class Run:
         return self._model_seen or self.is_opaque
 
     @property
+    def loads_data_once(self) -> bool:
+        """As one pass of inference does. Keeping an example, or preparing it in advance, then saves nothing."""
+        is_inference = self._model_seen and not self.total.updates
+        return is_inference and all(each.passes <= 1 for each in self.total.loaders.values())
+
+    @property
     def trainer(self) -> str | None:
         return next(filter(None, (loader.trainer for loader in self.loaders.values())), None)
 

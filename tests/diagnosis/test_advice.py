@@ -16,7 +16,7 @@ from nbmonitor.recording.records import Loader, Location, SourceLine, Work
 from nbmonitor.recording.tally import Mean, Wait
 from nbmonitor.views import text
 from tests.diagnosis.test_speed_rules import LOOKUP, SAVE, loading, looping
-from tests.support.recordings import judged, machine, run
+from tests.support.recordings import inferring, judged, machine, run
 from tests.support.results import codes, finding
 
 
@@ -41,7 +41,7 @@ from tests.support.results import codes, finding
     ],
 )
 def test_advice_fits_the_function_that_was_seen(kind, source, call, advice):
-    assert advice in for_line(SourceLine(None, source, call, kind))
+    assert advice in for_line(SourceLine(None, source, call, kind), run())
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,36 @@ def test_advice_fits_the_function_that_was_seen(kind, source, call, advice):
     ],
 )
 def test_with_no_sure_advice_there_is_none(kind, source, call):
-    assert for_line(SourceLine(Location("cell 1", 1, "f"), source, call, kind)) == ""
+    assert for_line(SourceLine(Location("cell 1", 1, "f"), source, call, kind), run()) == ""
+
+
+@pytest.mark.parametrize(
+    ("call", "keeping"),
+    [
+        ("PIL.ImageFile.load", "Decode each image once"),
+        ("numpy.load", "read each file once"),
+        ("pandas.read_csv", "Parse each table once"),
+        ("json.loads", "Parse the data once"),
+        ("transformers.PreTrainedTokenizerBase.__call__", "Tokenise the texts once"),
+    ],
+)
+@pytest.mark.parametrize("passes", [1, 3])
+def test_an_example_is_worth_keeping_only_if_it_is_loaded_again(call, keeping, passes):
+    starved = replace(loading(70, 30, line=0.9), sites={"lookup": replace(LOOKUP, source="x = load(i)", call=call)})
+    assert (keeping in finding(judged(inferring(starved, passes)), "slow-line")["fix"]) == (passes > 1)
+
+
+def test_one_pass_of_inference_is_told_to_load_side_by_side():
+    starved = loading(400, 10, line=0.95)
+    starved = replace(starved, sites={"lookup": replace(LOOKUP, source="x = load(i)", call="PIL.ImageFile.load")})
+    assert codes(judged(starved)["findings"], alarms_only=True) == ["slow-line"]
+    assert codes(judged(inferring(starved))["findings"], alarms_only=True) == ["more-workers"]
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+def test_files_are_worth_copying_only_if_they_are_read_again(passes):
+    findings = judged(inferring(loading(70, 30, cpu=0.1), passes))["findings"]
+    assert ("slow-storage" in codes(findings), "more-workers" in codes(findings)) == (passes > 1, True)
 
 
 def test_a_line_that_feeds_the_model_is_loading_and_is_never_to_be_skipped():
@@ -249,7 +278,7 @@ def test_no_two_figures_of_a_report_contradict_each_other(
 
 def test_a_line_inside_the_step_is_never_to_be_skipped():
     metric = SourceLine(Location("cell 1", 1, "forward"), "weight = f1_score(y, guesses)", "sklearn.f1_score", "host")
-    assert (bool(for_line(metric)), for_line(replace(metric, in_step=True))) == (True, "")
+    assert (bool(for_line(metric, run())), for_line(replace(metric, in_step=True), run())) == (True, "")
 
 
 def test_an_import_inside_the_loop_is_no_slow_line():

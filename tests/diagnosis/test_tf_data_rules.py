@@ -4,7 +4,7 @@ import pytest
 
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Loader, Location, SourceLine, Stage
-from tests.support.recordings import judged, machine, run
+from tests.support.recordings import inferring, judged, machine, run
 from tests.support.results import codes
 
 
@@ -27,6 +27,8 @@ def test_the_stage_decides_the_findings(stage, prefetches, cores_busy, expected,
     findings = judged(made)["findings"]
     assert codes(findings) == [*expected, "slow-loader"]
     assert findings[0]["speedup"]["expected"] == pytest.approx(gain, abs=0.01)
+    for passes in (1, 2):  # a cache is first read in the second
+        assert any(".cache()" in each["fix"] for each in judged(inferring(made, passes))["findings"]) == (passes > 1)
 
 
 @pytest.mark.parametrize(("cores", "gain"), [(2, 1.6), (16, 3.33)])

@@ -125,7 +125,7 @@ def test_batches_padded_to_a_few_long_texts_are_no_alarm_but_not_called_free_of_
 
 def test_loading_a_tokenizer_is_not_taken_for_tokenizing():
     site = replace(CALL, call="transformers.AutoTokenizer.from_pretrained", feeds_model=True)
-    assert "load that once" in line_advice.for_line(site)
+    assert "load that once" in line_advice.for_line(site, run())
 
 
 def test_graphs_that_slow_the_host_have_a_gain_on_an_idle_card():

@@ -1,5 +1,7 @@
 """Recordings built by hand, for what this machine cannot show."""
 
+from dataclasses import replace
+
 from nbmonitor.diagnosis.summary import summarize
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Gpu, Loader, Machine, Model, Recording, Run
@@ -38,6 +40,12 @@ def run(seconds=100.0, steps=1000, wait_s=0.0, idle_s=None, util=None, device="c
         "timed_gpu": None if idle_s is None else 0,
     }
     return Run(total=total, **fields | more)
+
+
+def inferring(training, passes=1):
+    """The same run, with no update."""
+    loaders = {name: replace(each, passes=passes) for name, each in training.total.loaders.items()}
+    return replace(training, total=replace(training.total, updates=0, forwards=training.steps, loaders=loaders))
 
 
 def recording(*runs, on=None, **more):

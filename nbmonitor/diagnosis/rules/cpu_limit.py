@@ -9,7 +9,7 @@ from nbmonitor.diagnosis import words
 from nbmonitor.diagnosis.cost_model import SlowLoader, is_worth_a_change
 from nbmonitor.diagnosis.results import Finding
 
-IN_WORKERS = "Only less work for each example can help."
+LESS_WORK = "Only less work for each example can help."
 IN_TF_DATA = (
     "Put `.cache()` after the stages that are not random, or move the augmentation into the model as Keras layers, "
     "which run on the GPU."
@@ -17,7 +17,8 @@ IN_TF_DATA = (
 
 
 def check_loader(slow: SlowLoader) -> Iterator[Finding]:
-    more, fix, doubt = ("parallel calls", IN_TF_DATA, 0.4) if slow.is_tf_data else ("workers", IN_WORKERS, 0.3)
+    more, doubt = ("parallel calls", 0.4) if slow.is_tf_data else ("workers", 0.3)
+    fix = IN_TF_DATA if slow.is_tf_data and not slow.analysis.run.loads_data_once else LESS_WORK
     gain = slow.gain(replace(slow.now, load_cpu_s=0.0), doubt)
     if slow.fills_cores and not slow.has_full_queue and (slow.is_tf_data or is_worth_a_change(gain)):
         title = f"{slow.loader.label} keeps the CPU full: more {more} will not help"

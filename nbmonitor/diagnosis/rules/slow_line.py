@@ -31,8 +31,9 @@ IS_CACHED = (
 
 
 def check_loader(slow: SlowLoader) -> Iterator[Finding]:
+    run = slow.analysis.run
     for stage in slow.loader.stages:
-        share, site = slow.share_of(stage), slow.analysis.run.sites[stage.site]
+        share, site = slow.share_of(stage), run.sites[stage.site]
         shares = slow.sharing(partial(_share_of_stage, stage))
         gain = slow.gain_without(_saved_by_threads(shares) if stage.call == "from_generator" else shares, doubt=0.4)
         if stage.batch_s is not None and not stage.reads_files and share >= OF_LOADING and gain.expected > STAGE_GAIN:
@@ -40,7 +41,7 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
             others = [each.loader.name for each, _ in shares[1:]]
             evidence = f"This stage holds up {slow.loader.label}{words.a_batch(stage.batch_s)}."
             evidence += f" The gain includes {words.listing(others, most=3)}." if others else ""
-            yield slow.finding(title, evidence, line_advice.for_stage(stage), gain, location=site.location)
+            yield slow.finding(title, evidence, line_advice.for_stage(stage, run), gain, location=site.location)
     sampled = slow.lines[:MOST_LINES] if sum(slow.tally.lines.values()) >= ENOUGH_SAMPLED_S else []
     only_waits = slow.analysis.waits_for_helpers(slow)  # and then a library's own function is no lead
     named = [
@@ -60,8 +61,11 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
                     named, slow.gain_without(slow.sharing(partial(SlowLoader.share_of_lines, lines=named))), gain
                 )
             advice = IS_CACHED if slow.loader.is_cached else _for_other_processes(slow.analysis, line)
-            advice = advice or line_advice.for_line(line.site) or library_advice.offer_to_fix(slow.loader)
-            yield slow.finding(_of_loading(line), evidence, advice, gain, location=line.site.location)
+            advice = advice or line_advice.for_line(line.site, run)
+            offer = library_advice.offer_to_fix(slow.loader)
+            finding = slow.finding(_of_loading(line), evidence, advice or offer, gain, location=line.site.location)
+            # In one pass, not even a cache does away with the line, so any cure stands before it.
+            yield replace(finding, severity="info") if run.loads_data_once and not advice else finding
     if sampled and not (slow.has_full_queue or slow.is_tf_data or slow.loader.is_cached):
         yield from several_lines.in_loading(slow, OF_LOADING)
 
@@ -100,7 +104,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     for whole, together in several_lines.in_loop(analysis, lines):
         yield whole
         causes |= dict.fromkeys(together, whole.cause)
-        adds_nothing = [line for line in together if line_advice.for_line(line.site) in ("", whole.fix)]
+        adds_nothing = [line for line in together if line_advice.for_line(line.site, analysis.run) in ("", whole.fix)]
         costly = [line for line in costly if line not in adds_nothing]
     for line in costly:
         feeds = line.site.feeds_model
@@ -120,7 +124,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             f"{analysis.part_of_run(line.seconds)}: `{line.text}`",
             evidence,
             _for_other_processes(analysis, line)
-            or line_advice.for_line(line.site)
+            or line_advice.for_line(line.site, analysis.run)
             or line_advice.beside_gpu(line.site, analysis.run),
             location=line.site.location,
             speedup=gain,

@@ -23,7 +23,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         kind = "watched" if {stage.call for stage in wait.loader.stages} == {"from_generator"} else wait.loader.kind
         functions = {stage.function for stage in wait.loader.stages}
         has_no_stages = kind == "tf.data" and (not functions or SLICES_ARRAYS in functions)  # of the user's
-        is_unsure = wait.waits_for_sampler or has_no_stages
+        is_unsure = wait.waits_for_sampler or has_no_stages or (kind == "tf.data" and analysis.run.loads_data_once)
         fix = "" if is_unsure else OTHER_SOURCES.get(kind) or library_advice.offer_to_fix(wait.loader)
         evidence = _evidence(wait) + BY_HELPERS * analysis.waits_for_helpers(wait)
         if crowded_s := cost_model.crowded_out_s(analysis, wait):

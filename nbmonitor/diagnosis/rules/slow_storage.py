@@ -13,6 +13,8 @@ PRODUCERS = ("multiprocessing.", "queue.", "threading.", "concurrent.")
 
 
 def check_loader(slow: SlowLoader) -> Iterator[Finding]:
+    if slow.analysis.run.loads_data_once:  # copying or packing the files would read each of them too
+        return
     name, now = slow.loader.label, slow.now
     if reading := [stage for stage in slow.loader.stages if stage.reads_files]:
         site = slow.analysis.run.sites[reading[0].site]
