@@ -117,11 +117,13 @@ def by_cause(findings: list[Finding]) -> list[list[Finding]]:
 
 
 def expectation(finding: Finding) -> str:
-    """A gain is promised only of a cure. That of no wait, or of a line that `fix` has yet to try, is a limit."""
+    """A gain is promised only of a cure. That of no wait, no work or a line that `fix` has yet to try is a limit."""
     are_several = f": {words.SEVERAL_LINES} " in finding.title.partition("`")[0]
     lead = "expect " if finding.fix else "without them, " if are_several else "without it, "
     if finding.code == "slow-loader":
         lead = "with no wait for it, "
+    elif finding.code == "cpu-limit":
+        lead = "if loading took no work, "
     elif finding.code == "slow-line" and finding.fix.endswith(WHAT_FIX_DOES):
         lead = "without these lines, " if are_several else "without this line, "
     elif finding.code == "slow-line" and finding.fix.startswith("If "):

@@ -23,6 +23,7 @@ from tests.contract.libraries.jax import (
     new_state,
     step,
 )
+from tests.support.timed_loops import turns
 
 
 def _warm_state(step_s):
@@ -117,13 +118,12 @@ def _turn_with_noise_in_its_batch(state, x, y):
 
 
 def partly_jitted(name):
-    turn, turns = globals()[f"_turn_with_{name}"], 0
+    turn, count = globals()[f"_turn_with_{name}"], 0
     state = turn(turn(_warm_state(0.0001), *batch_at(0, 0)), *batch_at(0, 0))
     with nbmonitor.monitor(record=False) as monitor:
-        ends_at = time.monotonic() + 2
-        while time.monotonic() < ends_at:
-            state, turns = turn(state, *batch_at(0, 0)), turns + 1
-    return _summary(monitor), turns
+        for _ in turns(2):
+            state, count = turn(state, *batch_at(0, 0)), count + 1
+    return _summary(monitor), count
 
 
 def kinds_of_indexing_on_the_steps_line():
@@ -140,8 +140,7 @@ def large_operations_with_no_jit():
     weights, gradient_of = jnp.ones((1000, 1000)), jax.grad(lambda weights: jnp.tanh(weights @ weights).mean())
     (weights - gradient_of(weights)).block_until_ready()
     with nbmonitor.monitor(record=False) as monitor:
-        ends_at = time.monotonic() + 3
-        while time.monotonic() < ends_at:
+        for _ in turns(3):
             weights = weights - gradient_of(weights)
             weights.block_until_ready()
     return _summary(monitor)

@@ -1,11 +1,10 @@
 """Runs in the process of each of Keras's back ends."""
 
-import time
-
 import keras
 import numpy as np
 
 import nbmonitor
+from tests.support.timed_loops import turns
 
 if keras.backend.backend() == "tensorflow":
     import tests.contract.libraries.tensorflow  # noqa: F401 - it sets up the devices before their first use
@@ -22,8 +21,7 @@ def predicting(how):
     model, calls = _model(), 0
     model.predict(ROWS[:1], verbose=0)
     with nbmonitor.monitor(record=False) as monitor:
-        ends_at = time.monotonic() + 3
-        while time.monotonic() < ends_at:
+        for _ in turns(3):
             calls += 1
             if how == "on_batch":
                 model.predict_on_batch(ROWS[:1])

@@ -13,6 +13,7 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 import nbmonitor
 from tests.contract.libraries import BATCH
 from tests.contract.libraries.tensorflow import SIZE, examples, network, stepper
+from tests.support.timed_loops import turns
 
 AUTOTUNE = tf.data.AUTOTUNE
 
@@ -108,7 +109,7 @@ def saving_at_each_step():
     model = network(0.001)
     with nbmonitor.monitor() as monitor:
         ends_at = time.monotonic() + 2
-        while time.monotonic() < ends_at:
+        while time.monotonic() < ends_at:  # each turn has many steps
             model.fit(examples(0), verbose=0, shuffle=False, callbacks=[saving])
     return monitor.summary().runs[0]
 
@@ -130,8 +131,7 @@ def begun_anew_for_each_batch():
     train_ds, model = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(x)).batch(BATCH), network(0.001)
     model.train_on_batch(x[:BATCH], y[:BATCH])
     with nbmonitor.monitor() as monitor:
-        ends_at = time.monotonic() + 2
-        while time.monotonic() < ends_at:
+        for _ in turns(2):
             batch = next(iter(train_ds))
             model.train_on_batch(*batch)
     return monitor.summary().to_dict()["runs"][0]

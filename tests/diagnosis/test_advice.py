@@ -108,6 +108,7 @@ def test_whoever_has_a_cache_is_not_told_to_make_one():
 def test_the_gain_of_no_wait_is_not_promised_for_a_cure():
     limit = Finding("warning", "Waiting", "", "Run `%nbmonitor fix`.", code="slow-loader", speedup=Speedup(3, 2, 4))
     assert text.expectation(limit).startswith("with no wait for it, 3.0×")
+    assert text.expectation(replace(limit, code="cpu-limit")).startswith("if loading took no work, 3.0×")
     assert text.expectation(replace(limit, code="more-workers")).startswith("expect 3.0×")
     offer = replace(limit, code="slow-line", fix=offer_to_fix(Loader("loader", "Rows")))
     assert text.expectation(offer).startswith("without this line, 3.0×")

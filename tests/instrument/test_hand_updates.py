@@ -1,7 +1,5 @@
 """Trainings with no optimizer, and the loops with backward passes that are none."""
 
-import time
-
 import pytest
 import torch
 from torch import nn
@@ -12,6 +10,7 @@ from nbmonitor.instrument.pytorch import compat
 from nbmonitor.line_profiler import usercode
 from tests.support import renaming
 from tests.support.results import codes, finding, only_run
+from tests.support.timed_loops import turns
 from tests.support.training import Net, Rows, sgd, train
 
 UNWRAPPED = torch.autograd._tensor_or_tensors_to_tuple
@@ -146,9 +145,8 @@ def test_plain_tensors_beside_a_gpu(gpu, device):
 @pytest.mark.alone
 def test_on_a_gpu_the_loop_over_the_weights_is_no_loop_over_examples(gpu):
     model, x = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3))).cuda(), torch.ones(1, 4).cuda()
-    ends_at = time.monotonic() + 2
     with nbmonitor.monitor() as monitor:
-        while time.monotonic() < ends_at:
+        for _ in turns(2):
             model(x).sum().backward()
             for weight in [*model.parameters()] * 10:
                 weight.data -= 1e-9 * weight.grad

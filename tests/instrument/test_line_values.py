@@ -12,7 +12,8 @@ import nbmonitor
 from nbmonitor.instrument.pytorch.line_values import kind_on_cpu, values_on
 from nbmonitor.line_profiler.operands import instructions_of
 from tests.support.results import finding, only_run
-from tests.support.training import Net, sgd, turns
+from tests.support.timed_loops import turns
+from tests.support.training import Net, sgd
 
 
 def values_of(line, in_function):

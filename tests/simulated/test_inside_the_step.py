@@ -9,7 +9,8 @@ from scipy.optimize import linear_sum_assignment
 
 import nbmonitor
 from tests.support.results import only_run
-from tests.support.training import Net, sgd, turns
+from tests.support.timed_loops import turns
+from tests.support.training import Net, sgd
 
 pytestmark = pytest.mark.alone
 NOISE = np.random.default_rng(0).random((500, 500))

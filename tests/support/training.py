@@ -46,14 +46,6 @@ class Net(nn.Module):
         return self.head(hidden)
 
 
-def turns(seconds):
-    """For that long after the first, and for enough steps to give a verdict even if the machine stalls."""
-    yield
-    ends_at, count = time.monotonic() + seconds, 0
-    while (count := count + 1) <= 20 or time.monotonic() < ends_at:
-        yield
-
-
 def sgd(model):
     return torch.optim.SGD(model.parameters(), lr=0.01, foreach=False)
 

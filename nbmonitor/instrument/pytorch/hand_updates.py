@@ -6,7 +6,6 @@ import linecache
 import re
 import sys
 import traceback
-import weakref
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
@@ -51,7 +50,7 @@ class HandUpdates:
     def begin(self) -> None:
         self.stop()
         self._passes = self._passes_in_run = 0
-        self._versions: list[tuple[weakref.ref[Tensor], int]] = []
+        self._versions: dict[int, int] = {}  # by id: torch refuses to swap a tensor that has even a weak reference
         self._is_found = False
         if self._is_allowed:
             compat.BEFORE_BACKWARD.wrap(self._patches, self._wrap)
@@ -79,19 +78,15 @@ class HandUpdates:
         self._passes += 1
         self._passes_in_run += run.started_at is not None
         # By its second pass, nearly every training has had an optimizer's step.
-        if self._passes < 2 or not (file := _users_file(frame)):
+        is_due = self._passes == 3 or self._passes.bit_count() == 1  # a graph is walked ever more rarely
+        if self._passes < 2 or not is_due or not (file := _users_file(frame)):
             return
         with compat.unobserved():
-            has_changed = any(
-                (weight := known()) is not None and compat.version_of(weight) != version
-                for known, version in self._versions
-            )
-            if not has_changed and self._passes.bit_count() > 1:  # a graph is walked ever more rarely
-                return
             weights = _leaves(variables(frame)["tensors"])
             if run.forwards and not all(map(compat.is_parameter, weights)):
                 return  # the gradients are of the model's input
-            self._versions = [(weakref.ref(each), compat.version_of(each)) for each in weights]
+            earlier, self._versions = self._versions, {id(each): compat.version_of(each) for each in weights}
+        has_changed = any(version > earlier.get(key, version) for key, version in self._versions.items())
         if weights and (has_changed or THROUGH_DATA.search("".join(linecache.getlines(file)))):
             self._is_found = True
             self._found(weights)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from torch import Tensor
 from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate, default_convert
 
 from nbmonitor.instrument.pytorch import compat, generators
@@ -29,10 +30,9 @@ Ref = Callable[[], Any]
 
 
 def _weak(value: Any) -> Ref:
-    try:
-        return weakref.ref(value)
-    except TypeError:  # a plain list or range
-        return lambda: None
+    """A plain list or range takes no weak reference, and torch refuses to swap a tensor that has one."""
+    takes_one = type(value).__weakrefoffset__ and not issubclass(type(value), Tensor)
+    return weakref.ref(value) if takes_one else lambda: None
 
 
 class LoaderNames:
