@@ -15,6 +15,7 @@ from typing import TypeVar
 from nbmonitor.signal_masks import no_sigpipe
 
 T = TypeVar("T")
+HEADING = "Traceback (most recent call last):\n"
 logger = logging.getLogger("nbmonitor")
 logger.addHandler(logging.NullHandler())
 
@@ -43,7 +44,9 @@ class Faults:
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
             message = f"{part} switched off after a fault{self._scope} ({cause}). Training is not affected."
             self.off[part] = self._messages[part] = message
-            self.tracebacks[part] = "".join(traceback.TracebackException.from_exception(error).format(chain=False))
+            # With no columns: Python would parse each line to mark them. See `line_profiler/parsing.py` for the harm.
+            frames = traceback.StackSummary.extract(traceback.walk_tb(error.__traceback__)).format()
+            self.tracebacks[part] = "".join([HEADING, *frames, *traceback.format_exception_only(error)])
 
     def attempt(self, part: str, action: Callable[[], T]) -> T | None:
         """The result of `action`, or None if it fails or its part is already off."""

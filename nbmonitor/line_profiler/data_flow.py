@@ -8,6 +8,8 @@ import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from nbmonitor.line_profiler.parsing import parse
+
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 LOOPS = (ast.For, ast.While)
 DETACHING = ("item", "detach", "data", "float", "tolist")
@@ -169,8 +171,8 @@ def _scope_of(statement: Statement) -> ast.AST | None:
 @functools.lru_cache(maxsize=8)
 def _statements_of(source: str) -> list[Statement]:
     try:
-        return list(_flattened(ast.parse(source), ()))
-    except (SyntaxError, ValueError, RecursionError):  # the file has been edited since it began to run
+        return list(_flattened(tree, ())) if (tree := parse(source)) else []
+    except RecursionError:
         return []
 
 

@@ -9,6 +9,8 @@ from torch.utils.data import DataLoader
 import nbmonitor
 from tests.support.training import Net, sgd
 
+pytestmark = pytest.mark.skipif(not hasattr(torch.utils, "swap_tensors"), reason="this torch swaps no tensors")
+
 
 @pytest.fixture(autouse=True)
 def swapping(monkeypatch):

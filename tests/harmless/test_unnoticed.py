@@ -74,6 +74,10 @@ def test_the_lifetime_of_variables_and_the_interpreters_settings(compare):
     assert compare("interpreter")[0].startswith("0 0\nTrue ")
 
 
+def test_the_programs_own_parsing_and_its_warnings(compare):
+    compare("parsing", plain="0 20\n")
+
+
 def test_jax_is_not_asked_from_inside_its_own_code(compare, needs, monkeypatch):
     needs("jax")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")

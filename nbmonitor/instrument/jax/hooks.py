@@ -8,11 +8,11 @@ from functools import partial
 from nbmonitor.instrument.context import HookContext, LibraryHooks
 from nbmonitor.instrument.feeding import PART as FEEDING
 from nbmonitor.instrument.jax import compat, keras_batches
-from nbmonitor.instrument.jax.collector import collecting_flag
 from nbmonitor.instrument.jax.compiling import Compilations
 from nbmonitor.instrument.jax.loop import JaxLoop
 from nbmonitor.instrument.jax.steps import Steps
 from nbmonitor.line_profiler import stack_sample
+from nbmonitor.line_profiler.garbage_collector import collecting_flag
 from nbmonitor.patches import Patches
 
 
