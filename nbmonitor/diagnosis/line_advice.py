@@ -38,6 +38,10 @@ TOKENIZES = r"transformers\.\w*Tokeniz"
 # Their functions cost little but the call, which a whole batch would share. Another library's may really be at work.
 TAKES_WHOLE_BATCHES = ("torch.", "numpy.", "math.", "einops.")
 SEARCHES_A_FRAME = "It searches the whole table each time. Split it once with `groupby`, and keep the parts in a dict."
+TAKES_A_COLUMN = (
+    'If it takes a column of the data set each time, take that once, as in `values = dataset["name"][:]`, and index '
+    "those values."
+)
 # The first pattern that matches the function's name gives the advice. Each must hold whatever the arguments were.
 IN_LOADING: Table = (
     LOADS_A_FILE,
@@ -137,6 +141,8 @@ def for_line(site: SourceLine, run: Run) -> str:
     is_loading = site.feeds_model or site.kind in ("sampler", "item", "collate")
     if is_loading and function.startswith("pandas.") and re.search(r"\[[^\]]*(==|\.isin\()", site.source):
         return SEARCHES_A_FRAME
+    if function.startswith("datasets.") and re.search(r"""\w\[["'][^\]]*\]\[""", site.source):
+        return TAKES_A_COLUMN
     if site.in_step:  # the step may need it, so it is never skipped
         table: Table = (LOADS_A_MODEL, LOADS_A_FILE, MAKES_A_LAYER, FROM_LISTS)
     elif is_loading:

@@ -32,6 +32,8 @@ from tests.support.results import codes, finding
         ("host", "", "transformers.PreTrainedModel.save_pretrained", "`save_steps`"),
         ("host", "pipe = pipeline('ner')", "transformers.pipeline", "load that once"),
         ("item", "rows = self.df.query('id == @i')", "pandas.DataFrame.query", "groupby"),
+        ("item", "text = self.rows['text'][i]", "datasets.Dataset.__getitem__", "take that once"),
+        ("item", "text = self.rows[i]['texts'][0]", "datasets.Dataset.__getitem__", "dataset.map"),
         ("item", "row = self.df.values[i]", "pandas.DataFrame.values", "`.to_numpy()` once"),
         ("item", "name = glob(f'{i}.*')[0]", "glob.glob", "List it once"),
         ("item", "with ZipFile(path) as archive:", "zipfile.ZipFile.__init__", "unpack that once"),

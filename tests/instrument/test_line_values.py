@@ -69,11 +69,13 @@ def test_a_line_that_makes_a_model_is_known(line, makes_model):
         ("torch.tensor(array, dtype=torch.half).to(device=device)", ["host", None]),
         ("on_gpu.abs() * table.to(device)", [None, None, None]),
         ("torch.zeros(3, device=device), array.copy()", [None, "host"]),
+        ("noise = torch.randn(3)", ["host"]),
+        ("noise = torch.randn(3, **options)", [None]),
     ],
 )
 def test_the_parts_of_a_line_that_work_on_the_cpu_are_told_from_the_rest(line, kinds):
     scope = {"torch": torch, "here": lambda: sys._getframe(1), "array": np.ones((3, 3)), "table": torch.ones(3)}
-    scope |= {"device": "meta", "on_gpu": torch.ones(3, device="meta")}
+    scope |= {"device": "meta", "on_gpu": torch.ones(3, device="meta"), "options": {"device": "meta"}}
     exec(f"{line}\nframe = here()", scope)
     frame = scope["frame"]
     line_copies = values_on(frame, 1, on_gpu=True).kind == "copy"

@@ -88,6 +88,22 @@ def with_noise(scores):
     return scores.sum() + torch.randn(1500, 1500).to(scores.device).mean()
 
 
+def with_noise_of_its_type(scores):
+    return scores.sum() + torch.randn(1500, 1500).type_as(scores).mean()
+
+
+def with_noise_that_is_moved_later(scores):
+    noise = torch.randn(1500, 1500)
+    return scores.sum() + noise.to(scores.device).mean()
+
+
+def with_noise_that_is_replaced(scores):
+    for _ in range(4):
+        noise = torch.randn(750, 750)
+        noise = noise.to(scores.device)
+    return scores.sum() + noise.mean()
+
+
 def with_a_product(scores):
     product = NOISE @ NOISE @ NOISE
     return scores.sum() + torch.from_numpy(product[0]).to(scores.device).mean()
@@ -174,6 +190,17 @@ def test_another_librarys_work_is_named(gpu, loss_of, line):
 def test_what_is_made_on_the_cpu_and_then_copied_is_named(gpu, loss_of, line, advice):
     found = first_about_the_loop(trained_with(loss_of))
     assert (found["code"], line in found["title"], advice in found["fix"]) == ("slow-line", True, True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("in_a_module", [False, True])
+@pytest.mark.parametrize(
+    "loss_of", [with_noise_of_its_type, with_noise_that_is_moved_later, with_noise_that_is_replaced]
+)
+def test_however_noise_is_moved_it_is_told_to_be_made_on_the_gpu(gpu, loss_of, in_a_module):
+    found = first_about_the_loop(trained_with(AsModule(loss_of) if in_a_module else loss_of))
+    assert "torch.randn" in found["title"] + found["evidence"]
+    assert 'make it there, with `device="cuda:0"`' in found["fix"]
 
 
 @pytest.mark.long

@@ -27,8 +27,11 @@ from nbmonitor.recording.records import LineKind
 READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "float", "save", "state_dict", "clone"})
 WITHOUT_GRADIENT = frozenset({"argmax", "argmin", "argsort", "eq", "ne", "gt", "ge", "lt", "le", "long", "int"})
 GIVE_INDICES_SECOND = frozenset({"max", "min", "topk", "sort"})
-COPIES = frozenset({"to", "cuda"})
+COPIES = frozenset({"to", "cuda", "type_as"})
 CONVERSIONS = frozenset({"tensor", "as_tensor"})
+MAKE_FROM_SIZES = frozenset(
+    {"rand", "randn", "randint", "randperm", "zeros", "ones", "full", "eye", "arange", "linspace"}
+)
 SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
 
 
@@ -37,7 +40,7 @@ class LineValues(NamedTuple):
     has_tensors: bool = False
     makes_model: bool = False
     has_arrays: bool = False  # NumPy's
-    converts: bool = False  # it makes a tensor from the host's data
+    makes_tensor: bool = False  # from the host's data, or from nothing but a size
 
 
 def values_on(frame: FrameType, line: int, on_gpu: bool) -> LineValues:
@@ -45,15 +48,18 @@ def values_on(frame: FrameType, line: int, on_gpu: bool) -> LineValues:
     has_tensors = any(issubclass(type(value), Tensor) for value in found.reads.values())
     makes_model = any(issubclass(type(value), Module) for value in found.stores.values())
     kind = _kind_of(found, on_gpu, _only_scores(frame, line, found))
-    return LineValues(kind, has_tensors, makes_model, _has_arrays(found), bool(found.words & CONVERSIONS))
+    makes_tensor = bool(found.words & (CONVERSIONS | MAKE_FROM_SIZES))
+    return LineValues(kind, has_tensors, makes_model, _has_arrays(found), makes_tensor)
 
 
 def kind_on_cpu(frame: FrameType, offset: int, line_copies: bool) -> LineKind | None:
     """Of the one call or operator at that offset. None unless the data that it works on is on the CPU."""
     code, expression = frame.f_code, expression_at(frame.f_code, offset)
+    called = (called_function(code, offset, frame.f_globals) or "").removeprefix("torch.")
     if "device" in keywords_of(code, offset):  # so it copies too, which first waits for the GPU
-        called = called_function(code, offset, frame.f_globals) or ""
-        return "sync" if called.removeprefix("torch.") in CONVERSIONS else None
+        return "sync" if called in CONVERSIONS else None
+    if called in MAKE_FROM_SIZES:
+        return None if any(each.opname == "DICT_MERGE" for each in expression) else "host"  # `**` may give a device
     found = operands_of(frame, expression)
     kind = _kind_of(found, on_gpu=True, only_scores=False)
     is_known = expression[1:] and (line_copies or _has_arrays(found))

@@ -159,7 +159,7 @@ class TorchLoop(LoopLines):
     def _kind_on_cpu(self, sample: StackSample) -> LineKind | None:
         """Of the part of its line that the sample fell on, such as the first call of `torch.randn(n).to(device)`."""
         values, part = self._values_of(sample), (*sample.position[:2], sample.instruction)
-        if not (values.kind == "copy" or values.has_arrays or values.converts):
+        if not (values.kind == "copy" or values.has_arrays or values.makes_tensor):
             return None
         count, kind = self._parts.get(part, (0, None))
         if frame := sample.frame:
