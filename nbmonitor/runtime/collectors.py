@@ -8,6 +8,7 @@ from functools import partial
 
 from nbmonitor.accelerators.devices import Devices
 from nbmonitor.faults import Faults
+from nbmonitor.host.heap import HeapTrimmer
 from nbmonitor.instrument.hooks import Hooks
 from nbmonitor.recording import children
 from nbmonitor.recording.recorder import Recorder
@@ -30,6 +31,7 @@ class Collectors:
         self._recorder = recorder
         self._faults = faults
         self._settings = settings
+        self._heap = HeapTrimmer()
         devices = Devices(faults, self._interval_s)
         self.hooks = Hooks(recorder, faults, settings, devices.by_kind)
         self.probes = Probes(faults, devices, recorder.started_at, ranks_here)
@@ -47,6 +49,8 @@ class Collectors:
 
     def collect(self, scope: str, busy: bool) -> None:
         self.hooks.collect()
+        if (run := self._recorder.run) and run.started_at is not None:
+            self._faults.attempt("handing back free memory", self._heap.check)
         self._faults.attempt(children.PART, partial(self.children.follow, scope))
         self._faults.attempt(POLLING, self.poller.poll if busy else self.poller.rest)
 

@@ -78,7 +78,7 @@ def _throughput_panel(present: Sequence[str]) -> Panel:
 def _wait_panel(present: Sequence[str], loaders: Sequence[str]) -> Panel:
     lines = []
     for name, color in zip(loaders, (ORANGE, PURPLE), strict=False):
-        label = name if len(name) <= 16 else f"{name[:15]}…"
+        label = name if len(name) <= 18 else f"{name[:17]}…"
         lines.append(Curve(label, series.of_loader(name, series.LOADER_WAIT), color, " ms", peaks=True))
         queue = series.of_loader(name, series.LOADER_QUEUE)
         lines.append(Curve("batches ready", queue, color, "% of the most", dash="dot", right=True, in_legend=False))

@@ -1,0 +1,50 @@
+import platform
+
+import pytest
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is trimmed")
+
+# The blocks are too small for mappings of their own, and the last one keeps the heap from shrinking.
+FREEING = """
+import psutil
+
+def resident_mib():
+    return psutil.Process().memory_info().rss / 2**20
+
+def freed(mib):
+    return [b"x" * 2**16 for _ in range(16 * mib)][-1]
+"""
+
+
+def test_free_pages_are_handed_back_only_when_the_heap_has_grown(python):
+    program = """
+from nbmonitor.host.heap import HeapTrimmer
+
+trimmer, before, kept = HeapTrimmer(), resident_mib(), []
+trimmer.check()
+for mib in (100, 300, 280):
+    kept.append(freed(mib))
+    trimmer.check()
+    print(resident_mib() - before)
+"""
+    little, grown, reused = map(float, python("-c", FREEING + program).stdout.split())
+    assert (little, grown, reused) == pytest.approx((100, 0, 280), abs=20)
+
+
+@pytest.mark.slow
+def test_a_monitor_does_so_while_a_model_trains(python):
+    program = """
+from torch.utils.data import DataLoader
+import nbmonitor
+from tests.support.training import Rows, train
+
+with nbmonitor.monitor() as monitor:
+    train(DataLoader(Rows(20)))
+    monitor._engine._collectors.poller.stop()  # so that the next check comes after the whole growth
+    monitor._engine._tick()
+    before, kept = resident_mib(), freed(400)
+    grown = resident_mib()
+    monitor._engine._tick()
+    print(grown - before, resident_mib() - before)
+"""
+    assert tuple(map(float, python("-c", FREEING + program).stdout.split())) == pytest.approx((400, 0), abs=40)
