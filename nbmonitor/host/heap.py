@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import sys
 
-STEP_BYTES = 256 * 2**20  # a judgement: little beside a notebook's RAM, and so much that trims are rare
+STEP_BYTES = 64 * 2**20  # a judgement: between two trims, a few times as much can come back into use
 
 
 class HeapTrimmer:

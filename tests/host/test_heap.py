@@ -22,13 +22,13 @@ from nbmonitor.host.heap import HeapTrimmer
 
 trimmer, before, kept = HeapTrimmer(), resident_mib(), []
 trimmer.check()
-for mib in (100, 300, 280):
+for mib in (40, 300, 280):
     kept.append(freed(mib))
     trimmer.check()
     print(resident_mib() - before)
 """
     little, grown, reused = map(float, python("-c", FREEING + program).stdout.split())
-    assert (little, grown, reused) == pytest.approx((100, 0, 280), abs=20)
+    assert (little, grown, reused) == pytest.approx((40, 0, 280), abs=15)
 
 
 @pytest.mark.slow
