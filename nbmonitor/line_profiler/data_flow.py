@@ -172,7 +172,7 @@ def _scope_of(statement: Statement) -> ast.AST | None:
 def _statements_of(source: str) -> list[Statement]:
     try:
         return list(_flattened(tree, ())) if (tree := parse(source)) else []
-    except RecursionError:
+    except RecursionError:  # its blocks are nested too deeply to walk
         return []
 
 

@@ -77,8 +77,8 @@ class HandUpdates:
             return
         self._passes += 1
         self._passes_in_run += run.started_at is not None
-        # By its second pass, nearly every training has had an optimizer's step.
         is_due = self._passes == 3 or self._passes.bit_count() == 1  # a graph is walked ever more rarely
+        # By its second pass, nearly every training has had an optimizer's step.
         if self._passes < 2 or not is_due or not (file := _users_file(frame)):
             return
         with compat.unobserved():
