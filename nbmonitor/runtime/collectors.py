@@ -50,7 +50,7 @@ class Collectors:
     def collect(self, scope: str, busy: bool) -> None:
         self.hooks.collect()
         if (run := self._recorder.run) and run.started_at is not None:
-            self._faults.attempt("handing back free memory", self._heap.check)
+            self._faults.attempt("handing back free memory", partial(self._heap.check, run.clock()))
         self._faults.attempt(children.PART, partial(self.children.follow, scope))
         self._faults.attempt(POLLING, self.poller.poll if busy else self.poller.rest)
 

@@ -21,14 +21,40 @@ def test_free_pages_are_handed_back_only_when_the_heap_has_grown(python):
 from nbmonitor.host.heap import HeapTrimmer
 
 trimmer, before, kept = HeapTrimmer(), resident_mib(), []
-trimmer.check()
-for mib in (40, 300, 280):
+trimmer.check(0)
+for hour, mib in enumerate((40, 300, 280)):
     kept.append(freed(mib))
-    trimmer.check()
+    trimmer.check(3600 * hour)
     print(resident_mib() - before)
 """
     little, grown, reused = map(float, python("-c", FREEING + program).stdout.split())
     assert (little, grown, reused) == pytest.approx((40, 0, 280), abs=15)
+
+
+@pytest.mark.parametrize(
+    ("first_growth", "cost_s", "freed_mib"),
+    [("in_use(300)", 0.4, (0, 400)), ("freed(300)", 0.4, (0, 400)), ("freed(300)", 0.05, (400, 0))],
+)
+def test_a_trim_that_costs_more_than_it_frees_is_not_soon_repeated(python, first_growth, cost_s, freed_mib):
+    program = f"""
+import itertools, time
+from nbmonitor.host.heap import HeapTrimmer
+
+def in_use(mib):
+    return [b"x" * 2**16 for _ in range(16 * mib)]
+
+time.thread_time = itertools.count(0, {cost_s}).__next__  # 0.4 s is what a trim takes with 200,000 holes
+trimmer = HeapTrimmer()
+trimmer.check(0)
+first = {first_growth}
+trimmer.check(0)
+second = in_use(300), freed(400)
+for now in (1, 100):
+    before = resident_mib()
+    trimmer.check(now)
+    print(before - resident_mib())
+"""
+    assert tuple(map(float, python("-c", FREEING + program).stdout.split())) == pytest.approx(freed_mib, abs=15)
 
 
 @pytest.mark.slow
