@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from nbmonitor.diagnosis import words
 from nbmonitor.diagnosis.results import Severity
-from nbmonitor.recording.records import Recording
+from nbmonitor.recording.records import Recording, Run
 from nbmonitor.recording.timeline import Point
 
 # All of these are judgements, of what is enough to tell a leak from noise, and soon enough to matter.
@@ -19,6 +19,7 @@ HORIZONS_S = (float("inf"), 1800.0, 300.0, 40.0)  # the stretches tried, so that
 REACH, FURTHEST_S = 300, 24 * 3600.0  # growth is projected this many times as far as it was watched, up to a day
 LEAST_BYTES = 32 * 2**20  # less growth is noise
 URGENT_S = 1800.0  # with less time left, it is critical
+SAFE_MARGIN = 1.5  # a single pass is safe if the room would last for this many times what is left of it
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,19 @@ class Growth:
     left_s: float
 
     @property
-    def severity(self) -> Severity:
-        return "critical" if self.left_s < URGENT_S else "warning"
-
-    @property
     def rate(self) -> str:
         return f"{words.size(60 * self.per_s)} a minute"
+
+    def forecast(self, subject: str, run: Run | None) -> tuple[Severity, str]:
+        """A finding's severity and title. Without a run, the growth is that of a cell which is still at work."""
+        left = words.duration(self.left_s)
+        if run and not run.live:
+            title = f"At this rate, {subject} would have been full after another {left}"
+            return "info" if run.loads_data_once and not run.device_error else "warning", title
+        title = f"At this rate, {subject} will be full in about {left}"
+        if run and run.loads_data_once and run.pass_left_s is not None and SAFE_MARGIN * run.pass_left_s < self.left_s:
+            return "info", f"{title}, but this pass should end in {words.duration(run.pass_left_s)}"
+        return "critical" if self.left_s < URGENT_S else "warning", title
 
 
 def between(points: Sequence[Point], start_s: float, end_s: float) -> Sequence[Point]:
@@ -44,6 +52,12 @@ def between(points: Sequence[Point], start_s: float, end_s: float) -> Sequence[P
 def after_training(recording: Recording) -> Sequence[Point]:
     """The readings that belong to no run."""
     return between(recording.points, recording.training_ended_s, float("inf"))
+
+
+def of_current_cell(recording: Recording) -> Sequence[Point]:
+    """Those of them that no finished cell accounts for. What such a cell has loaded grows no further."""
+    ended_s = next((run.end_s for run in reversed(recording.runs) if not run.live), 0.0)
+    return between(after_training(recording), ended_s, float("inf")) if recording.running else ()
 
 
 def last(points: Sequence[Point], name: str) -> float | None:

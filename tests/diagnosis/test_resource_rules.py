@@ -1,15 +1,17 @@
 import math
 import random
+import re
 from dataclasses import replace
 
 import pytest
 
 from nbmonitor.diagnosis.summary import Diagnoser, summarize
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Loader
+from nbmonitor.recording.records import Loader, Run
+from nbmonitor.recording.tally import Tally
 from nbmonitor.recording.timeline import Point, Timeline
 from nbmonitor.views import text
-from tests.support.recordings import GIB, judged, machine, recording, run
+from tests.support.recordings import GIB, inferring, judged, machine, recording, run
 from tests.support.results import codes, finding
 
 MIB = 2**20
@@ -30,8 +32,12 @@ def memory(seconds, curve, grows=series.RAM_MAIN):
     return points(seconds, **parts | {series.RAM: lambda now: 3 * GIB + curve(now)})
 
 
+def going_on(ended, **more):
+    return replace(ended, recent=ended.total, **more)
+
+
 def watched(seconds, readings, **more):
-    return judged(run(seconds, util=95, **more), points=readings)
+    return judged(going_on(run(seconds, util=95, **more)), points=readings)
 
 
 LEAKS = {
@@ -58,7 +64,7 @@ def test_importing_a_library_is_no_leak_but_growth_after_it_is(importing_s, expe
         point.joined(Point.of(point.start_s, point.end_s, {series.MODULES: 150 * min(point.end_s, importing_s)}))
         for point in memory(30, lambda now: 100 * MIB * now)
     ]
-    assert codes(summarize(recording(points=tuple(readings))).findings) == expected
+    assert codes(summarize(recording(points=tuple(readings), running="cell 2")).findings) == expected
 
 
 @pytest.mark.parametrize("shape", LEAKS)
@@ -66,7 +72,7 @@ def test_a_leak_gets_the_time_left(shape):
     found = finding(watched(600, memory(600, LEAKS[shape])), "ram-growth")
     left_min = (27 * GIB - LEAKS[shape](599)) / (10 * MIB) / 60
     assert float(found["title"].split()[-2]) == pytest.approx(left_min, rel=0.15)
-    assert found["evidence"].startswith("The training process grows")
+    assert found["evidence"].startswith("Your process grows")
 
 
 @pytest.mark.parametrize("shape", NO_LEAKS)
@@ -81,8 +87,44 @@ def test_workers_that_grow_are_named_and_another_program_is_not_blamed_on_them()
     assert watched(600, memory(600, LEAKS["steady"], "another program"))["findings"] == []
 
 
-def test_growth_with_no_training_belongs_to_no_run():
-    assert codes(summarize(recording(points=memory(60, lambda now: 100 * MIB * now))).findings) == ["ram-growth"]
+FILLING = {
+    "ram-growth": memory(60, lambda now: 100 * MIB * now),
+    "disk-low": points(60, **{series.DISK_USED: lambda now: 100 * MIB * now, series.DISK_FREE: lambda _: 20 * GIB}),
+}
+
+
+@pytest.mark.parametrize("code", FILLING)
+def test_growth_with_no_training_belongs_to_no_run_and_ends_with_its_cell(code):
+    loading = Run(1, "cell 2", 0.0, Tally(60.0))
+    (found,) = summarize(recording(points=FILLING[code], running="cell 2")).findings
+    assert (found.code, found.severity) == (code, "critical")
+    assert not re.search("train|loss|checkpoint", found.evidence + found.fix)
+    assert summarize(recording(points=FILLING[code])).findings == []
+    assert summarize(recording(loading, points=FILLING[code], running="cell 3")).findings == []
+
+
+TRAINING = run(60, util=95)
+
+
+@pytest.mark.parametrize(
+    ("work", "severity", "forecast"),
+    [
+        (going_on(TRAINING, batches_left=("train_loader", 500)), "critical", "will be full in about 4 min"),
+        (TRAINING, "warning", "would have been full after another 4 min"),
+        (inferring(TRAINING), "info", "would have been full after another 4 min"),
+        (going_on(inferring(TRAINING)), "critical", "will be full in about 4 min"),
+        (going_on(inferring(TRAINING), batches_left=("train_loader", 9000)), "critical", "will be full in about 4 min"),
+        (
+            going_on(inferring(TRAINING), batches_left=("train_loader", 500)),
+            "info",
+            "will be full in about 4 min, but this pass should end in 30.0 s",
+        ),
+    ],
+)
+def test_a_forecast_allows_for_the_end_of_the_work(work, severity, forecast):
+    found = finding(judged(work, points=FILLING["ram-growth"]), "ram-growth")
+    assert (found["severity"], found["title"]) == (severity, f"At this rate, RAM {forecast}")
+    assert ("loss.item()" in found["fix"]) == bool(work.total.updates)
 
 
 def test_jax_taking_three_quarters_of_the_card_at_once_is_no_leak():
@@ -97,7 +139,8 @@ def test_memory_that_grows_while_a_model_is_compiled_is_no_leak():
 
 def test_gpu_memory():
     found = finding(watched(600, points(600, **{GPU_MEMORY: LEAKS["steady"]})), "gpu-memory-growth")
-    assert (found["title"], found["severity"]) == ("The memory of cuda:0 will run out in about 16 min", "critical")
+    assert found["title"] == "At this rate, the memory of cuda:0 will be full in about 16 min"
+    assert found["severity"] == "critical"
 
 
 @pytest.mark.parametrize(
@@ -105,7 +148,7 @@ def test_gpu_memory():
     [
         (lambda now: 13 * GIB, MIB, "/dev/shm is nearly full"),
         (lambda now: GIB, 3 * GIB, "train_loader can fill /dev/shm"),
-        (LEAKS["steady"], MIB, "/dev/shm will be full in about 14 min"),
+        (LEAKS["steady"], MIB, "At this rate, /dev/shm will be full in about 14 min"),
         (lambda now: 5 * GIB, GIB, None),
     ],
 )
@@ -118,7 +161,7 @@ def test_shared_memory(curve, batch_bytes, title):
 @pytest.mark.parametrize(
     ("curve", "title"),
     [
-        (LEAKS["steady"], "The disk will be full in about 24 min"),
+        (LEAKS["steady"], "At this rate, the disk will be full in about 24 min"),
         (lambda now: 19.9 * GIB, "The disk is nearly full"),
         (NO_LEAKS["a new fold"], None),
     ],

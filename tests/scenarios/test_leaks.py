@@ -39,4 +39,4 @@ def test_batches_that_are_kept_fill_shared_memory():
         for batch in loader:
             kept.append(batch)
             model(batch[:4])
-    assert finding(only_run(monitor), "shm-low")["title"].startswith("/dev/shm will be full in")
+    assert finding(only_run(monitor), "shm-low")["title"].startswith("At this rate, /dev/shm would have been full")

@@ -19,8 +19,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         used = trend.last(analysis.points, name)
         if used and gpu.memory_bytes and (growth := trend.growth(analysis.points, name, gpu.memory_bytes - used)):
             found = Finding(
-                growth.severity,
-                f"The memory of {gpu.device} will run out in about {words.duration(growth.left_s)}",
+                *growth.forecast(f"the memory of {gpu.device}", analysis.run),
                 f"It grows by {growth.rate}; {words.size(used)} of {words.size(gpu.memory_bytes)} is in use.",
                 IN_JAX if analysis.run.framework == "jax" else IN_TORCH,
                 cause=f"memory of {gpu.device}",

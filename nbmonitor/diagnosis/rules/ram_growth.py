@@ -8,15 +8,19 @@ from nbmonitor.diagnosis import line_advice, trend, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Machine, Recording
+from nbmonitor.recording.records import Machine, Recording, Run
 from nbmonitor.recording.timeline import Point
 
 WINDING_DOWN_POINTS = 2  # a judgement: the last readings of a run, in which its workers exit and memory drops
 LIBRARY_MODULES = 100  # a judgement: this many new modules mean that a library was imported
-IN_MAIN = (
-    "Look for a list that keeps tensors with their graphs or batches: keep `loss.item()` or "
-    "`output.detach()`. Outside training, work in chunks."
+IN_TRAINING = (
+    "Look for a list that keeps batches, or tensors with their graphs: keep `loss.item()` or `output.detach()`."
 )
+IN_INFERENCE = (
+    "If the loop keeps its results, keep only the part that you need, and write it into one array that you make before "
+    "the loop."
+)
+WITHOUT_MODEL = "If it loads more than will fit, keep the data in a smaller type, or work on one part at a time."
 IN_WORKERS = (
     "Keep the data set's contents in NumPy arrays or tensors: each worker gradually copies Python lists and "
     "dicts. Also look for a cache inside it."
@@ -28,12 +32,12 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         points = analysis.points if analysis.run.live else analysis.points[:-WINDING_DOWN_POINTS]
         # A compiler takes memory for as long as it works, and again for the first batches of another shape.
         points = trend.between(points, analysis.run.start_s + 2 * analysis.run.total.warmup_s, float("inf"))
-        for finding in _found(analysis.machine, points):
-            yield line_advice.with_kept_graphs(finding, analysis.run) if finding.fix == IN_MAIN else finding
+        for finding in _found(analysis.machine, points, analysis.run):
+            yield finding if finding.fix == IN_WORKERS else line_advice.with_kept_graphs(finding, analysis.run)
 
 
 def check_recording(recording: Recording) -> Iterator[Finding]:
-    yield from _found(recording.machine, _after_imports(trend.after_training(recording)))
+    yield from _found(recording.machine, _after_imports(trend.of_current_cell(recording)), None)
 
 
 def _after_imports(points: Sequence[Point]) -> Sequence[Point]:
@@ -45,7 +49,7 @@ def _after_imports(points: Sequence[Point]) -> Sequence[Point]:
     return points
 
 
-def _found(machine: Machine, points: Sequence[Point]) -> Iterator[Finding]:
+def _found(machine: Machine, points: Sequence[Point], run: Run | None) -> Iterator[Finding]:
     used = trend.last(points, series.RAM)
     if used is None or not machine.ram_bytes:
         return
@@ -54,10 +58,11 @@ def _found(machine: Machine, points: Sequence[Point]) -> Iterator[Finding]:
     growth = in_main or trend.growth(points, series.RAM, room) or trend.growth(points, series.RAM_WORKERS, room)
     # Workers' own memory is read rarely, so the total is tried first. It must not be another program's.
     if growth and (in_main or trend.rise(points, series.RAM_WORKERS, growth.since_s) >= trend.LEAST_BYTES):
-        yield Finding(
-            growth.severity,
-            f"RAM will run out in about {words.duration(growth.left_s)}",
-            f"{'The training process grows' if in_main else 'The workers grow'} by {growth.rate}; "
-            f"{words.size(used)} of {words.size(machine.ram_bytes)} is in use.",
-            IN_MAIN if in_main else IN_WORKERS,
-        )
+        if run is None:
+            who, fix = "Your process grows" if in_main else "Your other processes grow", WITHOUT_MODEL
+        elif in_main:
+            who, fix = "Your process grows", IN_TRAINING if run.total.updates else IN_INFERENCE
+        else:
+            who, fix = "The workers grow", IN_WORKERS
+        evidence = f"{who} by {growth.rate}; {words.size(used)} of {words.size(machine.ram_bytes)} is in use."
+        yield Finding(*growth.forecast("RAM", run), evidence, fix)

@@ -20,9 +20,10 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     name = max(needs, key=needs.__getitem__)
     peak = max((point.values[series.SHM].high for point in analysis.points if series.SHM in point.values), default=0)
     if growth := trend.growth(analysis.points, series.SHM, limit - used):
-        title = f"/dev/shm will be full in about {words.duration(growth.left_s)}"
+        severity, title = growth.forecast("/dev/shm", analysis.run)
         fix = "Batches that are kept stay there: keep a `.clone()` of what you need instead."
     elif max(peak, needs[name]) >= FULL_MEMORY * limit:
+        severity = "warning"
         title = "/dev/shm is nearly full" if peak >= FULL_MEMORY * limit else f"{name} can fill /dev/shm"
         fix = "Use fewer workers, `prefetch_factor=1` or uint8 batches, or start Docker with a larger `--shm-size`."
     else:
@@ -31,4 +32,4 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         f"Up to {words.size(peak)} of {words.size(limit)} has been in use, and a full queue of {name} takes "
         f"{words.size(needs[name])}. When it is full, a worker dies of a bus error."
     )
-    yield Finding(growth.severity if growth else "warning", title, evidence, fix, name)
+    yield Finding(severity, title, evidence, fix, name)
