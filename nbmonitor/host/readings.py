@@ -51,6 +51,11 @@ def _newest_pid() -> str | None:
         return None
 
 
+def _ended_children_s() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 class Family:
     """Our descendants. Only new process ids are looked up, which costs far less than `children()`."""
 
@@ -91,6 +96,12 @@ class Family:
     def __len__(self) -> int:
         return len(self._members)
 
+    def total(self, read: Callable[[psutil.Process], float], read_ended: Callable[[], float]) -> float | None:
+        """Of a count that a parent inherits. None if a child ended meanwhile, and so counted twice or not at all."""
+        ended_s = _ended_children_s()
+        count = read_ended() + sum(self.each(read))
+        return count if ended_s == _ended_children_s() else None
+
     def each(self, read: Callable[[psutil.Process], T]) -> Iterator[T]:
         for process in list(self._members.values()):
             try:
@@ -105,7 +116,9 @@ class Rate:
     def __init__(self) -> None:
         self._last: tuple[float, float] | None = None
 
-    def __call__(self, count: float) -> float | None:
+    def __call__(self, count: float | None) -> float | None:
+        if count is None:
+            return None
         now = time.perf_counter()
         last, self._last = self._last, (now, count)
         return None if last is None or now <= last[0] else max(0.0, count - last[1]) / (now - last[0])
@@ -126,15 +139,12 @@ class Cpu:
 
     def __call__(self) -> Readings:
         self._family.refresh()
-        own = os.times()
-        living_s = sum(self._family.each(lambda process: sum(process.cpu_times()[:4])))
-        waited_s = queued_s("/proc/self/schedstat")
-        idle_s = _idle_s()
+        workers_s = self._family.total(lambda process: sum(process.cpu_times()[:4]), _ended_children_s)
         return {
-            series.CPU_FREE: self._free(idle_s) if idle_s else None,
-            series.CPU_QUEUED: None if waited_s is None else self._queued(waited_s),
+            series.CPU_WORKERS: self._workers(workers_s),
+            series.CPU_FREE: self._free(_idle_s() or None),
+            series.CPU_QUEUED: self._queued(queued_s("/proc/self/schedstat")),
             series.CPU_MAIN: self._main(time.process_time()),
-            series.CPU_WORKERS: self._workers(living_s + own.children_user + own.children_system),
         }
 
 
@@ -147,7 +157,7 @@ class Reads:
 
     def __call__(self) -> Readings:
         try:
-            total = self._read_bytes(self._family.own) + sum(self._family.each(self._read_bytes))
+            total = self._family.total(self._read_bytes, lambda: self._read_bytes(self._family.own))
         except (AttributeError, ValueError, psutil.Error):  # macOS and gVisor keep no such counts
             return {series.READS: None}
         return {series.READS: self._rate(total)}

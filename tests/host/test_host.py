@@ -1,3 +1,4 @@
+import itertools
 import multiprocessing
 import os
 import subprocess
@@ -79,3 +80,20 @@ def test_processes_are_listed_again_only_when_one_has_started(monkeypatch):
         family.refresh()
         assert len(family) == before + 1
         child.communicate(b"\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the counts of bytes read")
+@pytest.mark.parametrize(("probe", "name"), [(host.Cpu, series.CPU_WORKERS), (host.Reads, series.READS)])
+def test_a_worker_that_ends_during_a_poll_does_not_make_its_whole_work_new(probe, name, monkeypatch):
+    work = f"open('/dev/zero', 'rb').read(10**8)\n{SPIN}"
+    with subprocess.Popen([sys.executable, "-c", work], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
+        worker.stdout.readline()
+        family = host.Family()
+        family.refresh()
+        read, each = probe(family), family.each
+        monkeypatch.setattr(host.time, "perf_counter", itertools.count().__next__)
+        read()
+        with monkeypatch.context() as ending:
+            ending.setattr(family, "each", lambda read: worker.communicate(b"\n") and each(read))
+            read()
+        assert read()[name] < (0.05 if probe is host.Cpu else 10**6)
