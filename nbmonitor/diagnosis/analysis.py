@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from nbmonitor.diagnosis import trend, words
-from nbmonitor.diagnosis.lines import LineCost, by_line, idle_part, place_of
+from nbmonitor.diagnosis.lines import DRAWS, LineCost, by_line, idle_part, place_of
 from nbmonitor.diagnosis.results import DATA_LIMIT, HOST_LIMIT, Finding, Severity, Speedup, TimeSplit, Verdict
 from nbmonitor.recording import series
 from nbmonitor.recording.records import TPU_KIND, Gpu, Loader, Machine, Run
@@ -496,8 +497,10 @@ class RunAnalysis:
 
     @property
     def severity_in_loop(self) -> Severity:
-        """The resolver grades a warning by its gain."""
-        return "info" if self.verdict == "compute-bound" else "warning"
+        """The resolver grades a warning by its gain. A brief test that draws its results is run for those pictures."""
+        slowest = self.host_lines[0].site if self.host_lines else None
+        shows_results = self.run.is_brief_test and slowest and re.match(DRAWS, slowest.call or slowest.callee or "")
+        return "info" if self.verdict == "compute-bound" or shows_results else "warning"
 
     @property
     def runs_a_model(self) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from nbmonitor.diagnosis.lines import DRAWS
 from nbmonitor.diagnosis.results import Finding
-from nbmonitor.recording.records import SUM, Run, SourceLine, Stage
+from nbmonitor.recording.records import MAKE_FROM_SIZES, SUM, Run, SourceLine, Stage
 
 Table = tuple[tuple[str, str], ...]
 
@@ -33,7 +34,7 @@ MAKES_A_LAYER = (
     "It makes a layer with new random weights each time. If you do not mean to, make it once, before the loop. A layer "
     "that should learn belongs in your model's `__init__`.",
 )
-MAKES_A_TENSOR = r"torch\.(rand|randn|randint|randperm|normal|zeros|ones|full|eye|arange|linspace|triu|tril)$"
+MAKES_A_TENSOR = rf"torch\.({'|'.join(MAKE_FROM_SIZES)}|normal|triu|tril)$"
 TOKENIZES = r"transformers\.\w*Tokeniz"
 # Their functions cost little but the call, which a whole batch would share. Another library's may really be at work.
 TAKES_WHOLE_BATCHES = ("torch.", "numpy.", "math.", "einops.")
@@ -86,6 +87,12 @@ IN_REPEATED_LOADING: Table = (
     ),
 )
 SAVES = r"torch\.save$|\w+\.\w*\.?(save_pretrained|save_checkpoint)"
+WRITES_A_FILE = SAVES + r"|pandas\.\w+\.to_csv|(json|_?pickle|joblib)\.dump$|numpy\.save\w*$"
+# With no training, what a loop saves or draws may be the very thing that it runs for.
+IN_INFERENCE: Table = (
+    (WRITES_A_FILE, "If you can, keep the results of many steps, and save them together."),
+    (DRAWS, "If you do not need every picture, draw fewer."),
+)
 TRAINERS_OWN: Table = (
     (SAVES, "The trainer saves here. Save less often, with `save_steps` or in its checkpoint callback."),
     (r"keras\.ModelCheckpoint", "Keras saves the model here. Save less often, with `save_freq`."),
@@ -108,7 +115,7 @@ IN_LOOP: Table = (
     LOADS_A_MODEL,
     LOADS_A_FILE,
     MAKES_A_LAYER,
-    (SAVES + r"|pandas\.\w+\.to_csv|(json|_?pickle|joblib)\.dump$|numpy\.save\w*$", "Save less often."),
+    (WRITES_A_FILE, "Save less often."),
     (r"gc\.collect", "Collect less often. Tensors are freed without it, unless they refer to each other."),
     (r"torch\.empty_cache", "Empty the cache less often: it makes PyTorch ask the driver for the same memory again."),
     (r"sklearn\.\w*(_score|_error|_loss|_report|_matrix)$", "Keep the outputs, and compute metrics less often."),
@@ -127,7 +134,7 @@ IN_LOOP: Table = (
         "If it adds a tensor to a list row by row, `append` the whole tensor instead, and use `torch.cat` after "
         "the loop.",
     ),
-    (r"(matplotlib|seaborn|plotly)\.", "Draw less often."),
+    (DRAWS, "Draw less often."),
     (r"tqdm\.", "Update the progress bar less often."),
     (r"(logging|wandb|mlflow|tensorboard\w*|ipykernel)\.|torch\.SummaryWriter", "Log or print less often."),
     (r"torch\.Tensor\.__repr__", "If it turns a tensor into text only to show it, do that less often."),
@@ -148,7 +155,9 @@ def for_line(site: SourceLine, run: Run) -> str:
     elif is_loading:
         table = (LOADS_A_MODEL, *IN_REPEATED_LOADING * (not run.loads_data_once), *IN_LOADING)
     else:
-        table = TRAINERS_OWN * (site.location is None) + IN_LOOP
+        table = (
+            TRAINERS_OWN * (site.location is None) + IN_INFERENCE * (not (run.total.updates or run.is_opaque)) + IN_LOOP
+        )
     if site.in_inner_loop and function.startswith("torch.Tensor.__iter__"):  # so it is the head of that loop
         return IN_INNER_LOOP
     matching = (advice for pattern, advice in (*table, SUMS_A_TENSOR) if re.match(pattern, function))

@@ -8,6 +8,8 @@ from itertools import groupby
 from nbmonitor.diagnosis import words
 from nbmonitor.recording.records import SourceLine
 
+DRAWS = r"(matplotlib|seaborn|plotly)\."
+
 
 @dataclass(frozen=True)
 class LineCost:

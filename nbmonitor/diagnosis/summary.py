@@ -17,7 +17,6 @@ from nbmonitor.faults import raise_if_users
 from nbmonitor.recording.records import Recording, Run
 
 SETTLE_S = 2.0  # a judgement: how long a new live verdict has to last before it replaces the one on show
-BRIEF_TEST_S = 30.0  # a judgement: inference that lasts longer is a job of its own
 
 
 def summarize(recording: Recording) -> Summary:
@@ -91,8 +90,7 @@ class Diagnoser:
             if run.total.updates:
                 return judged
             has_warning = any(finding.severity != "info" for finding in summary.findings)
-            is_fine = summary.verdict in ("compute-bound", "unknown") and not (has_warning or run.ranks)
-            if run.live or run.is_opaque or run.total.elapsed_s >= BRIEF_TEST_S or not is_fine:
+            if run.live or run.ranks or has_warning or not run.is_brief_test:
                 return None
         return None
 

@@ -7,6 +7,7 @@ from nbmonitor.recording.tally import Tally
 
 MODELS_IN_A_STEP = 3  # a judgement: with more calls for each one of the largest model, other work is going on
 MOST_APART = 0.25  # a judgement: some libraries read ahead, and so end each pass an update or two early
+MOST_UPDATES_A_BATCH = 12  # a judgement: with more, a loader was only peeked at, or one batch is used over and over
 
 
 def generates(run: Run) -> bool:
@@ -17,7 +18,8 @@ def generates(run: Run) -> bool:
 def examples(run: Run, tally: Tally) -> int:
     """0 where they are not known. Without a loader, only inference has every call counted."""
     calls = run.total.calls
-    if run.total.updates_apart > MOST_APART * run.total.updates:
+    updates, batches = run.total.updates, run.total.batches
+    if run.total.updates_apart > MOST_APART * updates or updates > MOST_UPDATES_A_BATCH * batches:
         return 0
     busiest = max(run.total.loaders.values(), key=lambda each: each.batches, default=None)
     if tally.samples and busiest and not busiest.samples:  # so only those of a lesser loader are known

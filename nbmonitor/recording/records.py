@@ -14,6 +14,7 @@ from nbmonitor.recording.timeline import Point
 
 # Judgement: fewer forwards than this, with no update, are a trial of the model rather than a job.
 MIN_INFERENCE_STEPS = 10
+BRIEF_TEST_S = 30.0  # a judgement: inference that lasts longer is a job of its own
 DEFAULT_GPU_KIND = "cuda"  # the only one that a recording without a kind can hold
 TPU_KIND = "tpu"
 
@@ -77,6 +78,8 @@ class Location:
 
 
 SUM = "sum"  # the `callee` of a line that has tensors and calls Python's own function of that name
+# These functions of torch's make a tensor from nothing but its size.
+MAKE_FROM_SIZES = ("rand", "randn", "randint", "randperm", "zeros", "ones", "full", "eye", "arange", "linspace")
 PLAIN_CONTAINERS = ("list", "tuple", "range", "Tensor", "ndarray")
 KERAS_PREDICTS_ON = "the data to predict"  # the name of a loader that the user has given none
 
@@ -410,6 +413,11 @@ class Run:
         """As one pass of inference does. Keeping an example, or preparing it in advance, then saves nothing."""
         is_inference = self._model_seen and not self.total.updates
         return is_inference and all(each.passes <= 1 for each in self.total.loaders.values())
+
+    @property
+    def is_brief_test(self) -> bool:
+        """Of a model, as against training or inference that is a job of its own."""
+        return not (self.total.updates or self.is_opaque) and self.total.elapsed_s < BRIEF_TEST_S
 
     @property
     def trainer(self) -> str | None:

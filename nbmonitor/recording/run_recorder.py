@@ -251,7 +251,7 @@ class RunRecorder:
             self._first_step_s = 0.0
         if now - self.last_at > SLOW_FIRST_STEP_S:
             is_beginning = not updates and self.last_at == self.updated_at  # so the pause holds none of its work
-            self.work_began(now, 0.0 if is_beginning else self._usual_step_s())
+            self.work_began(now, 0.0 if is_beginning else self._usual_step_s(), is_update=bool(updates))
         self.last_at = now
         if forwards:
             self.forwards += forwards
@@ -268,20 +268,29 @@ class RunRecorder:
         """The step just reported was a new model's first call on a GPU."""
         self._first_call_at = self.last_at
 
-    def work_began(self, now: float, usual_step_s: float = 0.0) -> None:
+    def work_began(self, now: float, usual_step_s: float = 0.0, is_update: bool = False) -> None:
         """Starts the run, or accounts for the pause before `now`. One that ends in a step holds that step's work."""
         pause_s = now - self.last_at
+        # A peek at a batch, or a trial call of the model, can come long before the work itself.
+        is_preparing = not is_update and self._sampled_in_own_lines_s() > pause_s / 2
+        if is_preparing and not (self.forwards or self.updates):
+            usual_step_s = 0.0
         if self.started_at is None:
             self.started_at = self.last_at = now
             if self._on_start:
                 self._on_start()
         elif self.last_at == self._first_call_at and pause_s > SLOW_FIRST_STEP_S:
-            self._leave_out(warmup_s=pause_s)
-            self._first_step_s, self.resumed_at = pause_s, now
+            self._first_step_s, self.resumed_at = 0.0 if is_preparing else pause_s, now
+            self._leave_out(between_s=pause_s - self._first_step_s, warmup_s=self._first_step_s)
         elif pause_s > max(GAP_S, 3 * usual_step_s):
             self._leave_out(between_s=pause_s - usual_step_s)
             self.resumed_at = now
         self.last_at = now
+
+    def _sampled_in_own_lines_s(self) -> float:
+        """Since the run last moved on."""
+        pending = list(self._pending_s.items()) if self._pending_since[0] == self.last_at else []
+        return sum(seconds for key, seconds in pending if (line := self.source_lines.get(key)) and line.kind == "host")
 
     def _leave_out(self, between_s: float = 0.0, warmup_s: float = 0.0) -> None:
         self._left_out = _LeftOut(self._left_out.between_s + between_s, self._left_out.warmup_s + warmup_s)

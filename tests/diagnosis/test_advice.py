@@ -64,6 +64,13 @@ def test_with_no_sure_advice_there_is_none(kind, source, call):
     assert for_line(SourceLine(Location("cell 1", 1, "f"), source, call, kind), run()) == ""
 
 
+@pytest.mark.parametrize("call", ["numpy.save", "torch.save", "pandas.NDFrame.to_csv", "matplotlib.savefig"])
+def test_inference_is_not_told_to_leave_out_its_results(call):
+    line = SourceLine(Location("cell 1", 1, "f"), "", call, "host")
+    assert for_line(line, run()).endswith("less often.")
+    assert for_line(line, inferring(run())).startswith("If you")
+
+
 @pytest.mark.parametrize(
     ("call", "keeping"),
     [

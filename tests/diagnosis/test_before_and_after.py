@@ -227,6 +227,23 @@ def test_a_brief_test_of_the_model_leaves_the_verdict_on_its_training():
     assert report.notes[0].startswith("Since then, evaluation ran a model for 2.0 s with no optimizer's step.")
 
 
+@pytest.mark.parametrize(("pictures", "shown", "severity"), [(20, "slow", "info"), (200, "gallery", "critical")])
+def test_a_few_pictures_of_the_results_are_no_alarm(pictures, shown, severity):
+    def gallery(player):
+        player.run.line_found(
+            "show", SourceLine(Location("cell 3", 4, "<module>"), "show()", "matplotlib.show", "host")
+        )
+        for _ in range(pictures):
+            player.run.step(forwards=1)
+            player.spend("forward", 0.01)
+            player.spend("show", 0.2)
+
+    recording = recording_of(slow, gallery)
+    found = summarize(recording).runs[-1].findings[0]
+    assert found.code == "slow-line"
+    assert (Diagnoser().report(recording).run.name, found.severity) == (shown, severity)
+
+
 def caching(player):
     player.now += 6
 

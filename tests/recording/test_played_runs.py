@@ -69,6 +69,38 @@ def test_a_first_step_on_a_gpu_is_warm_up_by_what_it_takes_longer_than_the_next(
     assert player.summary()["time_s"]["warmup"] == pytest.approx(warmup_s)
 
 
+def peek(player):
+    player.batch(player.run.pass_began(LOADER), 0.0)
+
+
+def trial_call(player):
+    player.run.step(forwards=1)
+    player.run.first_call_began()
+
+
+@pytest.mark.parametrize(("check", "pause_s"), [(peek, 600), (trial_call, 600), (trial_call, 3)])
+def test_what_lies_between_a_check_and_the_training_is_preparing(check, pause_s):
+    player = Player("cuda:0")
+    check(player)
+    player.spend("log", pause_s)
+    for _ in range(20):
+        player.run.step(forwards=1)
+        player.spend("forward", 0.1)
+        player.run.step(updates=1)
+    run = player.summary()
+    assert (run["activities_s"]["preparing"], run["activities_s"]["training"]) == pytest.approx((pause_s, 2))
+    assert (run["time_s"]["warmup"], run["steps_per_s"], run["samples_per_s"]) == (0, pytest.approx(10), None)
+
+
+def test_a_first_call_that_loads_kernels_is_warm_up_though_no_update_follows():
+    player = Player("cuda:0")
+    trial_call(player)
+    player.spend("forward", 4)
+    player.spend("log", 1)
+    player.run.step(forwards=1)
+    assert player.recorder.close().total.warmup_s == pytest.approx(5)
+
+
 def test_only_the_idle_part_of_a_wait_on_a_gpu_is_data():
     player = Player("cuda:0")
     player.run.step(forwards=1)

@@ -22,16 +22,13 @@ from nbmonitor.line_profiler.operands import (
     operands_of,
 )
 from nbmonitor.line_profiler.uses import is_only_used_by
-from nbmonitor.recording.records import LineKind
+from nbmonitor.recording.records import MAKE_FROM_SIZES, LineKind
 
 READ_OUTS = frozenset({"item", "cpu", "numpy", "tolist", "detach", "print", "float", "save", "state_dict", "clone"})
 WITHOUT_GRADIENT = frozenset({"argmax", "argmin", "argsort", "eq", "ne", "gt", "ge", "lt", "le", "long", "int"})
 GIVE_INDICES_SECOND = frozenset({"max", "min", "topk", "sort"})
 COPIES = frozenset({"to", "cuda", "type_as"})
 CONVERSIONS = frozenset({"tensor", "as_tensor"})
-MAKE_FROM_SIZES = frozenset(
-    {"rand", "randn", "randint", "randperm", "zeros", "ones", "full", "eye", "arange", "linspace"}
-)
 SYNCS = frozenset({"synchronize", "item", "cpu", "tolist"})
 
 
@@ -48,7 +45,7 @@ def values_on(frame: FrameType, line: int, on_gpu: bool) -> LineValues:
     has_tensors = any(issubclass(type(value), Tensor) for value in found.reads.values())
     makes_model = any(issubclass(type(value), Module) for value in found.stores.values())
     kind = _kind_of(found, on_gpu, _only_scores(frame, line, found))
-    makes_tensor = bool(found.words & (CONVERSIONS | MAKE_FROM_SIZES))
+    makes_tensor = not found.words.isdisjoint((*CONVERSIONS, *MAKE_FROM_SIZES))
     return LineValues(kind, has_tensors, makes_model, _has_arrays(found), makes_tensor)
 
 
