@@ -14,6 +14,7 @@ REPLACES = {
     "cpu-only-build": ("model-on-cpu",),
     "loader-restart": ("worker-restart", "slow-line", "more-workers", "row-by-row", "cpu-limit", "headroom"),
     "measured-fix": ("more-workers", "row-by-row", "worker-restart", "thread-oversubscription", "slow-loader"),
+    "model-on-cpu": ("small-steps",),
     "more-workers": ("cpu-limit", "headroom"),
     "not-jitted": ("small-steps",),
     "offloaded-layers": ("small-steps",),

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from threading import RLock, get_ident
 from typing import Any, Literal, NamedTuple
 
+from nbmonitor.recording.placements import Placements
 from nbmonitor.recording.records import DeviceError, Loader, Model, Run, SourceLine, Work, gpu_indices_of
 from nbmonitor.recording.tally import Calls, Load, LoaderTally, Masks, Tally, Wait, add_to, since
 
@@ -96,6 +97,7 @@ class RunRecorder:
     _calls: Calls = field(default_factory=Calls)
     _masks: Masks = field(default_factory=Masks)
     _left_out: _LeftOut = field(default_factory=_LeftOut)
+    _placements: Placements = field(default_factory=Placements)
     _first_call_at: float | None = None
     _first_step_s: float = 0.0  # counted as warm-up, until the next step shows how much of it was usual
     _accounts: dict[str, _Account] = field(default_factory=dict)
@@ -303,7 +305,7 @@ class RunRecorder:
         steps = self.updates or self.forwards - 1
         if self.started_at is None or steps <= 0:
             return math.inf
-        return (self.last_at - self.started_at - sum(self._left_out)) / steps
+        return self._progress()[0] / steps
 
     def warmup_began(self, compiles_model: bool = False, since: float | None = None) -> None:
         if compiles_model:
@@ -334,6 +336,11 @@ class RunRecorder:
         """`gpu_kind` is that of their devices which an accelerator reads, and may ask whether they are idle."""
         self.models, self.gpu_kind = models, gpu_kind or self.gpu_kind
         self.gpu_indices = gpu_indices_of(models, gpu_kind) if gpu_kind and can_be_asked else []
+        self._placements = self._placements.placed(models, *self._progress())
+
+    def _progress(self) -> tuple[float, int]:
+        active_s = 0.0 if self.started_at is None else self.last_at - self.started_at - sum(self._left_out)
+        return active_s, self.updates + self.forwards
 
     # How the model is called
 
@@ -453,8 +460,9 @@ class RunRecorder:
     def record(self, id: int, start_s: float, total: Tally, recent: Tally | None) -> Run:
         left = ((name, each.ends_at_batch - each.tally.batches) for name, each in list(self._accounts.items()))
         facts: dict[str, Any] = {**self._facts, **self.lost_signals}  # type: ignore[dict-item]
+        models = self.models if recent else self._placements.of_whole_run(*self._progress())
         return Run(
-            *(id, self.name, start_s, total, recent, self.loaders(), self.models),
+            *(id, self.name, start_s, total, recent, self.loaders(), models),
             sites=dict(self.source_lines),
             batches_left=next((entry for entry in left if entry[1] > 0), None) if recent else None,
             gpu_kind=self.gpu_kind,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Loader
+from nbmonitor.recording.records import Loader, Model
 from nbmonitor.recording.run_recorder import MAX_LOADERS
 from tests.support import recordings
 from tests.support.player import LOADER, Player
@@ -67,6 +67,33 @@ def test_a_first_step_on_a_gpu_is_warm_up_by_what_it_takes_longer_than_the_next(
         player.now += step_s
         player.run.step(updates=1)
     assert player.summary()["time_s"]["warmup"] == pytest.approx(warmup_s)
+
+
+ON_GPU, ON_CPU = Model("net", {"cuda:0": 1000}), Model("calibrator", {"cpu": 1})
+
+
+@pytest.mark.parametrize(
+    ("phases", "judged_by"),
+    [
+        ([(ON_GPU, 100, 1.0), (ON_CPU, 500, 0.001)], (ON_GPU,)),
+        ([(ON_CPU, 500, 0.001), (ON_GPU, 100, 1.0)], (ON_GPU,)),
+        ([(ON_GPU, 100, 1.0), (ON_CPU, 50, 1.0)], (ON_GPU, ON_CPU)),
+        ([(ON_GPU, 20, 1.0), (ON_CPU, 30, 1.0)] * 2 + [(ON_GPU, 30, 1.0)], (ON_GPU, ON_CPU)),
+        ([(ON_GPU, 20, 0.1), (ON_CPU, 100, 1.0)], (ON_CPU,)),
+        ([(ON_CPU, 100, 1.0), (ON_GPU, 20, 0.1)], (ON_CPU,)),
+        ([(ON_CPU, 1, 4.0), (ON_GPU, 20, 0.1)], (ON_GPU,)),
+        ([(ON_GPU, 1, 4.0), (ON_CPU, 20, 0.1)], (ON_CPU,)),
+    ],
+)
+def test_a_run_with_models_on_both_devices_is_judged_where_it_spent_longer(phases, judged_by):
+    player = Player("cuda:0")
+    for model, steps, step_s in phases:
+        player.run.models_placed((model,), "cuda" if model is ON_GPU else None)
+        for _ in range(steps):
+            player.spend("forward", step_s)
+            player.run.step(updates=1)
+    assert player.recorder.recording().latest.models == (model,)  # a live view is about the last seconds
+    assert player.recorder.close().models == judged_by
 
 
 def peek(player):

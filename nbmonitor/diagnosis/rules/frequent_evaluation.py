@@ -31,7 +31,8 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     loaders = {name: each for name, each in run.total.loaders.items() if each.only_evaluates}
     times = max((each.passes for each in loaders.values()), default=run.work.evaluations)
     is_judged = analysis.enough_seen and not analysis.misses_gpu  # its share is known even where the verdict is not
-    if not (is_judged and run.total.updates and times) or whole.share(seconds) < MUCH:
+    # A single pass may as well make the features, or the predictions that are handed in.
+    if not (is_judged and run.total.updates and times > bool(loaders)) or whole.share(seconds) < MUCH:
         return
     batches = max((each.batches for each in loaders.values()), default=0)
     may_be_backlog = analysis.device != "CPU" and run.framework == "torch" and run.work.backlog_s is None

@@ -27,7 +27,7 @@ def _whole(analysis: RunAnalysis) -> Finding:
     if analysis.run.framework == "jax":  # which does not say which of its arrays are parameters
         evidence = f"JAX computes on the CPU, though {has}."
     else:
-        evidence = f"All {words.count(parameters, 'parameter')} are on the CPU, though {has}."
+        evidence = f"{_all_on_cpu(parameters)}, though {has}."
     is_tpu = analysis.machine.accelerator == "TPU"
     advice = (
         library_advice.TO_THE_TPU[analysis.run.framework]
@@ -50,15 +50,22 @@ def _whole(analysis: RunAnalysis) -> Finding:
 def _part(analysis: RunAnalysis, model: Model, severity: Severity) -> Finding:
     device = analysis.run.gpu_devices[0]
     names = [f"{model.name}.{part}".rstrip(".") for part in model.cpu_parts] or [model.name]
-    total = sum(sum(each.parameters.values()) for each in analysis.run.models)
+    total = sum(model.parameters.values())
     title = f"{words.listing(names)} {'runs' if len(names) == 1 else 'run'} on the CPU"
     advice = f"Add {_move(model, device)} after its last layer is made, and drop any `.cpu()` before it."
+    evidence = f"{model.parameters['cpu']:,} of {total:,} parameters are on the CPU; the rest are on {device}."
+    if len(model.parameters) == 1:
+        evidence = f"{_all_on_cpu(model.parameters['cpu'])}, while other work of this run is done on {device}."
     return Finding(
         severity,
         "Some weights are on the CPU" if model.is_loose else title,
-        f"{model.parameters['cpu']:,} of {total:,} parameters are on the CPU; the rest are on {device}.",
+        evidence,
         f"{_make_on(device)}." if model.is_loose else advice,
     )
+
+
+def _all_on_cpu(parameters: int) -> str:
+    return "Its one parameter is on the CPU" if parameters == 1 else f"All {parameters:,} parameters are on the CPU"
 
 
 def _make_on(device: str) -> str:
