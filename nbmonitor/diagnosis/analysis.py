@@ -25,6 +25,7 @@ MIN_SAMPLED_S = 0.05  # about a dozen samples; fewer cannot split up the loop's 
 LONG_STEPS_S = 4.0  # or two steps, if they take this long
 SIDE_JOB_S = 30.0  # the longest CPU job that is taken to be on purpose, after training on a GPU
 GPU_AT_WORK = 0.1  # the least utilisation that counts as work
+LATER_PASSES = 0.2  # the most that a batch takes after the first pass, as a share of before, if the data is then kept
 MOSTLY_WAITING = 0.9  # beyond this share, too little of the GPU's work was read to scale from
 LEAST_READ = 0.2  # the least share of the gaps that has to have readings
 MARGIN = 0.04  # how far past its limit a live verdict stands, so that one near the limit does not flicker
@@ -295,6 +296,19 @@ class RunAnalysis:
         if sum(sampling.values()) >= max(MIN_SAMPLED_S, (tally.wait.host_s + tally.start.host_s) / 2):
             return sampling
         return {key: each for key, each in tally.lines.items() if key not in sampling}
+
+    def later_wait_s(self, loader: Loader) -> float | None:
+        """For each batch after the first pass."""
+        total = self.run.total.loaders[loader.name]
+        first, later = total.first_pass, total.batches - total.first_pass.weight
+        return (total.wait.host_s - first.total) / later if first.weight and later else None
+
+    def is_slow_only_at_first(self, loader: Loader) -> bool:
+        """As with a cache of the user's own. It needs no cure, and workers would lose it after each pass."""
+        if loader.kind != "DataLoader" or loader.num_workers or loader.is_cached or self.run.loads_data_once:
+            return False
+        later_s, first_s = self.later_wait_s(loader), self.run.total.loaders[loader.name].first_pass.value
+        return bool(loader.own_cache) if later_s is None else later_s < LATER_PASSES * (first_s or 0.0)
 
     def waits_for_helpers(self, wait: LoaderWait) -> bool:
         """Whether a loader with no workers of torch's is blocked while other threads or processes compute."""

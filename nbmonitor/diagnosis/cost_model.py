@@ -265,7 +265,9 @@ def most_workers(analysis: RunAnalysis, loader: Loader, now: Pipeline) -> int:
 
 
 def slow_loaders(analysis: RunAnalysis) -> list[SlowLoader]:
-    return _modelled(analysis, analysis.costly_waits)
+    return _modelled(
+        analysis, [each for each in analysis.costly_waits if not analysis.is_slow_only_at_first(each.loader)]
+    )
 
 
 def _modelled(analysis: RunAnalysis, waits: list[LoaderWait]) -> list[SlowLoader]:

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from nbmonitor.recording.placements import Placements
 from nbmonitor.recording.records import DeviceError, Loader, Model, Run, SourceLine, Work, gpu_indices_of
-from nbmonitor.recording.tally import Calls, Load, LoaderTally, Masks, Tally, Wait, add_to, since
+from nbmonitor.recording.tally import Calls, Load, LoaderTally, Masks, Mean, Tally, Wait, add_to, since
 
 # Judgement: a longer pause outside a pass is other work, such as preparing the next fold.
 GAP_S = 5.0
@@ -192,6 +192,8 @@ class RunRecorder:
     def pass_ended(self, current: Pass, exhausted: bool) -> None:
         current.delivered_at, current.account.ends_at_batch = None, 0
         current.account.is_exhausted = exhausted
+        if exhausted and not current.tally.first_pass.weight:
+            current.tally.first_pass = Mean(current.tally.wait.host_s, current.tally.batches)
         if self._exhausted_at_update is None and all(each.is_exhausted for each in list(self._accounts.values())):
             self._exhausted_at_update = self.updates
         # Takes back what the workers' end markers added to the last depths, and the reading that found no batch.

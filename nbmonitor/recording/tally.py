@@ -110,6 +110,7 @@ class LoaderTally:
     trained_on: int = 0  # batches after which the weights were updated
     hand_over: Mean = field(default_factory=Mean)  # CPU seconds in which the loop's thread took a worker's batch
     forward_s: float = 0.0  # sampled in a model, while it had a batch of this loader
+    first_pass: Mean = field(default_factory=Mean)  # the seconds of its waits and their number, once it has ended
 
     @property
     def usual_load(self) -> Load:

@@ -187,3 +187,22 @@ def test_deleted_things_are_freed_and_their_workers_end():
         gc.collect()
         assert [reference() for reference in references] == [None] * 4
         assert not worker.is_alive()
+
+
+class Keeping(Rows):
+    def __init__(self, key):
+        super().__init__(24)
+        self.key, self.kept = key, {}
+
+    def __getitem__(self, index):
+        self.kept[self.key(index)] = None
+        return super().__getitem__(index)
+
+
+@pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: Subset(rows, range(16))])
+@pytest.mark.parametrize(("key", "name"), [(lambda index: index, "kept"), (lambda index: index % 2, None)])
+def test_a_dict_that_gains_an_entry_for_each_example_is_the_data_sets_own_cache(wrap, key, name):
+    with nbmonitor.monitor() as monitor:
+        train(DataLoader(wrap(Keeping(key)), batch_size=4))
+    (loader,) = monitor._engine.recording().latest.loaders.values()
+    assert loader.own_cache == name

@@ -256,3 +256,25 @@ def test_a_sampled_line_must_pass_the_limit_by_more_than_chance(samples, share, 
     summary = player.summary()
     assert summary["time_s"]["data"] == pytest.approx(2 * share)
     assert summary["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("own_cache", "waits_s", "is_told"),
+    [
+        (None, [0.5], None),
+        ("kept", [0.5], "keeps each example in `self.kept`"),
+        (None, [0.5, 0.01, 0.01], "took 500 ms to load in the first pass, and 10 ms since"),
+        ("kept", [0.5, 0.3, 0.3], None),
+    ],
+)
+def test_a_loader_that_is_slow_only_in_its_first_pass_gets_no_workers(own_cache, waits_s, is_told):
+    player, loader = Player("cuda:0"), replace(LOADER, own_cache=own_cache)
+    for wait_s in waits_s:
+        player.epoch(wait_s, 0.1, loader=loader)
+    findings = player.summary()["findings"]
+    if is_told:
+        (found,) = findings
+        assert (found["code"], found["severity"], found["fix"]) == ("slow-loader", "info", "")
+        assert is_told in found["evidence"]
+    else:
+        assert findings[0]["code"] == "more-workers"

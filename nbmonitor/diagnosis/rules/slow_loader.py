@@ -19,6 +19,9 @@ BY_HELPERS = " Other threads or processes compute meanwhile, and nbmonitor canno
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
     for wait in analysis.costly_waits:
         title = f"Waiting for {wait.loader.label} takes {analysis.part_of_run(wait.total_s)}"
+        if analysis.is_slow_only_at_first(wait.loader):
+            yield _in_first_pass(analysis, wait, title)
+            continue
         # Keras turns a `PyDataset` into a pipeline, which the user cannot change.
         kind = "watched" if {stage.call for stage in wait.loader.stages} == {"from_generator"} else wait.loader.kind
         functions = {stage.function for stage in wait.loader.stages}
@@ -29,6 +32,26 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         if crowded_s := cost_model.crowded_out_s(analysis, wait):
             evidence += f" For another {analysis.part_of_run(crowded_s)}, the model waits for a core that a worker has."
         yield wait.finding(title, evidence, fix, cost_model.speedup(analysis, wait.total_s + crowded_s))
+
+
+def _in_first_pass(analysis: RunAnalysis, wait: LoaderWait, title: str) -> Finding:
+    first_s, later_s = analysis.run.total.loaders[wait.loader.name].first_pass.value, analysis.later_wait_s(wait.loader)
+    if first_s is None or later_s is None:
+        evidence = (
+            f"A batch takes {words.duration(wait.load_s)} to load. The data set keeps each example in "
+            f"`self.{wait.loader.own_cache}`, so later passes may be faster. Workers would lose that after each pass."
+        )
+    else:
+        evidence = (
+            f"A batch took {words.duration(first_s)} to load in the first pass, and {words.duration(later_s)} since."
+        )
+    slowest = next((line for line in wait.lines[:1] if line.site.location), None)
+    if slowest:
+        evidence += f" One line takes {words.percent(slowest.share)} of loading{words.at_line(slowest.text)}"
+    location = slowest.site.location if slowest else None
+    return wait.finding(
+        title, evidence, "", cost_model.speedup(analysis, wait.total_s), severity="info", location=location
+    )
 
 
 def _evidence(wait: LoaderWait) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from nbmonitor.instrument.batches import arrays_in
 from nbmonitor.instrument.context import HookContext
 from nbmonitor.instrument.private_names import PrivateName
-from nbmonitor.instrument.pytorch import compat
+from nbmonitor.instrument.pytorch import compat, own_caches
 from nbmonitor.instrument.pytorch.compat import LOADERS, uncompiled
 from nbmonitor.instrument.pytorch.lengths import batches_in, items_in
 from nbmonitor.instrument.pytorch.loader_names import LoaderNames
@@ -35,6 +35,7 @@ class LoaderTimer(WaitTimer):
     def __init__(self, context: HookContext, run: RunRecorder, loader: Loader, starts_workers: bool) -> None:
         super().__init__(context, run, loader, starts_workers)
         self.token: int | None = None  # under which its workers report
+        self.dict_sizes: dict[str, int] = {}  # in its data set, before the loader's first batch
         self.known_rows: Iterator[int] = iter(())  # of the coming batches that need no look
         self._first_batches_left = starts_workers * loader.num_workers  # one from each new worker
         # An iterable data set's workers each end on a short batch, so those are counted one by one.
@@ -75,6 +76,7 @@ class LoaderTimer(WaitTimer):
         """At the first batch. Returns how many the pass has left, this one included."""
         if self.current.loader.batch_bytes is None:
             self._faults.attempt(compat.COUNTING, partial(self._weigh, batch))
+            self._faults.attempt(compat.COUNTING, partial(self._look_for_cache, iterator))
         return self._faults.attempt(compat.LENGTHS, partial(self._measure_length, iterator)) or 0
 
     def _weigh(self, batch: Any) -> None:
@@ -83,6 +85,10 @@ class LoaderTimer(WaitTimer):
         self.run.loader_described(
             self.current, batch_bytes=size_bytes, batch_tensors=len(arrays), batches_on_cuda=on_cuda
         )
+
+    def _look_for_cache(self, iterator: Any) -> None:
+        if name := own_caches.filled_since(self.dict_sizes, compat.setting_of(iterator, "dataset"), self._rows):
+            self.run.loader_described(self.current, own_cache=name)
 
     def _measure_length(self, iterator: Any) -> int | None:
         sampler = compat.sampler_of(iterator)
@@ -174,6 +180,8 @@ class LoaderHooks:
         earlier: LoaderTimer | None = getattr(iterator, self._attribute, None)
         timer = LoaderTimer(self._context, run, self._names.loader_of(source), starts_workers)
         setattr(iterator, self._attribute, timer)
+        if timer.current.loader.batch_bytes is None:
+            timer.dict_sizes = own_caches.sizes_of_dicts(compat.setting_of(source, "dataset"))
         timer.token = self._workers.starting(run) if starts_workers else earlier.token if earlier else None
         if timer.token:
             self._workers.assign(timer.token, run, timer.current)
