@@ -10,6 +10,7 @@ from nbmonitor.recording.records import Rank, Recording, Run
 
 LAST_MOMENTS_S = 60.0  # a judgement: long enough to show which way memory was going
 RAM_RAN_OUT = 0.85  # a judgement: the last reading is some seconds older than the end, so it need not be full
+OTHER_WORK_S = 6.0  # a judgement: a shorter cell has no line that is worth a mention
 
 
 def notes_on(recording: Recording, run: Run | None, mention_no_gpu: bool = True) -> list[str]:
@@ -47,16 +48,21 @@ def notes_on(recording: Recording, run: Run | None, mention_no_gpu: bool = True)
 def brief_test(test: JudgedRun) -> str:
     run = test.record
     ran = f"{run.label} ran a model for {words.duration(run.total.elapsed_s)} with no optimizer's step"
-    return f"Since then, {ran}. {test.summary.headline}."
+    is_mostly_other_work = run.total_s >= max(OTHER_WORK_S, 2 * run.total.active_s)
+    return f"Since then, {ran}. {test.summary.headline}.{_costliest_line(test) * is_mostly_other_work}"
+
+
+def _costliest_line(cell: JudgedRun) -> str:
+    lines = cell.summary.activity_lines
+    return f" Its costliest line took {words.duration(lines[0].seconds)}: `{lines[0].source}`" if lines else ""
 
 
 def long_cell(cell: JudgedRun, device: str) -> str:
-    run, lines = cell.record, cell.summary.activity_lines
+    run = cell.record
     idle = f", and left the {device} idle" * (cell.summary.verdict == "host-bound")
-    costliest = f" Its costliest line took {words.duration(lines[0].seconds)}: `{lines[0].source}`" if lines else ""
     return (
         f"Since then, {run.label} has run for {words.duration(run.total_s)} with no step of a model "
-        f"seen{idle}.{costliest}"
+        f"seen{idle}.{_costliest_line(cell)}"
     )
 
 

@@ -244,6 +244,21 @@ def test_a_few_pictures_of_the_results_are_no_alarm(pictures, shown, severity):
     assert (Diagnoser().report(recording).run.name, found.severity) == (shown, severity)
 
 
+@pytest.mark.parametrize("seconds", [2, 600])
+def test_a_long_line_after_the_model_is_named(seconds):
+    def clustering(player):
+        evaluation(player)
+        for _ in range(2):
+            player.now += seconds / 2
+            player.recorder.pause_sampled(player.run, "log", seconds / 2, is_own=True)
+
+    is_long = seconds > 30
+    note = Diagnoser().report(recording_of(slow, clustering)).notes[0]
+    assert note.endswith("Its costliest line took 10 min: `log(loss)`") == is_long
+    titles = [each.title for each in summarize(recording_of(clustering)).runs[0].findings if each.code == "slow-line"]
+    assert titles == ["100% of the whole time: `log(loss)`"] * is_long
+
+
 def caching(player):
     player.now += 6
 

@@ -281,6 +281,12 @@ def test_larger_batches_may_also_save_most_of_what_the_loop_does_at_each_step():
     assert gain["high"] > 1 / (1 - 0.75 * 0.9)
 
 
+@pytest.mark.parametrize(("last_size", "settings"), [(32, {"batch_size": 128}), (4096, None), (8, None)])
+def test_no_batch_size_is_advised_from_the_last_of_several(last_size, settings):
+    made = looping(12, 3.0, forward=2, backward=1, loader={"batch_size": last_size})
+    assert finding(judged(made), "small-steps")["settings"] == settings
+
+
 def test_headroom_fits_gpu_memory():
     memory = {series.of_gpu(0, series.GPU_MEMORY): 4 * GIB}
     assert finding(judged(loading(1000, 20, 4, readings=memory)), "headroom")["title"].startswith("2 more models")

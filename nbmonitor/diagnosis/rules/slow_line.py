@@ -19,6 +19,7 @@ OF_LOADING, MOST_LINES = 0.2, 3
 ENOUGH_SAMPLED_S = 0.1  # a judgement: fewer samples could put any line on top
 STAGE_GAIN = 1.25  # a judgement: stages overlap, so a smaller gain from one of them is too unsure
 NOTICED_S, OF_CELL = 3.0, 0.2  # judgements: the least time outside the steps, and the least share that singles it out
+NOTICED_BESIDE_STEPS_S = 30.0  # a judgement: longer than it usually takes to import a library or load a model
 ONCE = "If its result is the same each time, compute it once, before the loop. What is fitted on a fold has to stay."
 MOVE_ONCE = "If it moves the same data or model at each step, move that once, before the loop."
 AROUND_MODEL = " That is the library's own work around the model's calls, such as tokenizing."
@@ -133,7 +134,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
 
 
 def _outside_steps(analysis: RunAnalysis) -> Iterator[Finding]:
-    """Lines that run again for each fold or trial, and those of a cell that trains nothing."""
+    """Lines that run again for each fold or trial, and those that take much of a cell's whole time."""
     run = analysis.run
     for line, paused in activities.paused_lines(run)[:MOST_LINES]:
         title = f"{words.percent(line.seconds / run.total_s)} of the whole time: `{line.source}`"
@@ -144,8 +145,8 @@ def _outside_steps(analysis: RunAnalysis) -> Iterator[Finding]:
             yield Finding(
                 "warning", title, evidence, ONCE, location=line.location, speedup=gain, cause=str(line.location)
             )
-        elif not run.trains and line.seconds >= max(NOTICED_S, OF_CELL * run.total_s):
-            is_idle, device = analysis.leaves_gpus_idle, analysis.machine.accelerator
+        elif line.seconds >= max(NOTICED_BESIDE_STEPS_S if run.trains else NOTICED_S, OF_CELL * run.total_s):
+            is_idle, device = analysis.leaves_gpus_idle and not run.trains, analysis.machine.accelerator
             evidence = f"It has taken {words.duration(line.seconds)}{f', while the {device} stood idle' * is_idle}."
             advice = f"If it needs no {device}, run it in a notebook without one and save its result." * is_idle
             yield Finding("info", title, evidence, advice, location=line.location, cause=str(line.location))

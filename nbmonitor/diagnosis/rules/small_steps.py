@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nbmonitor.diagnosis import cost_model, library_advice, words
-from nbmonitor.diagnosis.analysis import RunAnalysis
+from nbmonitor.diagnosis.analysis import LoaderWait, RunAnalysis
 from nbmonitor.diagnosis.results import Finding
 from nbmonitor.recording.records import SourceLine
 
@@ -24,7 +24,8 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     is_likely = not sees_launches and step_s < SHORT_STEP_S and seconds >= (analysis.time.host or 0.0) / 2
     if not (analysis.waits_for_launches or is_likely):
         return
-    loader = max(analysis.waits, key=lambda wait: wait.tally.batches).loader if analysis.waits else None
+    busiest = max(analysis.waits, key=lambda wait: wait.tally.batches, default=None)
+    loader = busiest.loader if busiest and _keeps_its_batch_size(busiest) else None
     settings: dict[str, object] | None = None
     larger = f"batches {GROWTH} times as large"
     if loader and loader.batch_size and library_advice.can_set(loader, "batch_size"):
@@ -50,6 +51,11 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         speedup=replace(gain, high=most.high),
     )
     yield _naming_the_loop(finding, loop) if (loop := analysis.run.work.inner_loop) else finding
+
+
+def _keeps_its_batch_size(wait: LoaderWait) -> bool:
+    """A search over batch sizes makes its loader again under one name, and only the last size is known."""
+    return 0.5 <= wait.tally.samples / max(1, wait.tally.batches * (wait.loader.batch_size or 0)) <= 1
 
 
 def _naming_the_loop(finding: Finding, loop: SourceLine) -> Finding:
