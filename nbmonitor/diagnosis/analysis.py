@@ -297,6 +297,9 @@ class RunAnalysis:
             return sampling
         return {key: each for key, each in tally.lines.items() if key not in sampling}
 
+    def could_cache(self, wait: LoaderWait) -> bool:
+        return not (self.run.loads_data_once or wait.loader.own_cache)
+
     def later_wait_s(self, loader: Loader) -> float | None:
         """For each batch after the first pass."""
         total = self.run.total.loaders[loader.name]
@@ -304,11 +307,13 @@ class RunAnalysis:
         return (total.wait.host_s - first.total) / later if first.weight and later else None
 
     def is_slow_only_at_first(self, loader: Loader) -> bool:
-        """As with a cache of the user's own. It needs no cure, and workers would lose it after each pass."""
-        if loader.kind != "DataLoader" or loader.num_workers or loader.is_cached or self.run.loads_data_once:
+        """As with a cache of the user's own. Workers would lose that after each pass."""
+        if loader.num_workers or loader.is_cached or self.run.loads_data_once:
             return False
         later_s, first_s = self.later_wait_s(loader), self.run.total.loaders[loader.name].first_pass.value
-        return bool(loader.own_cache) if later_s is None else later_s < LATER_PASSES * (first_s or 0.0)
+        if later_s is None:
+            return bool(loader.own_cache) and not loader.stages
+        return later_s < LATER_PASSES * (first_s or 0.0)
 
     def waits_for_helpers(self, wait: LoaderWait) -> bool:
         """Whether a loader with no workers of torch's is blocked while other threads or processes compute."""

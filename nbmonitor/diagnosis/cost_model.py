@@ -265,9 +265,7 @@ def most_workers(analysis: RunAnalysis, loader: Loader, now: Pipeline) -> int:
 
 
 def slow_loaders(analysis: RunAnalysis) -> list[SlowLoader]:
-    return _modelled(
-        analysis, [each for each in analysis.costly_waits if not analysis.is_slow_only_at_first(each.loader)]
-    )
+    return _modelled(analysis, analysis.costly_waits)
 
 
 def _modelled(analysis: RunAnalysis, waits: list[LoaderWait]) -> list[SlowLoader]:

@@ -51,7 +51,8 @@ SAY_WHY_NO_GPU = ("accelerator-off", "gpu-unused")  # so no note needs to
 
 def without_replaced(findings: list[Finding], analysis: RunAnalysis) -> list[Finding]:
     kept = [each for each in findings if not any(_explains(cause, each, analysis) for cause in findings)]
-    kept = _with_each_line_once(kept)
+    settling = {wait.loader.name for wait in analysis.costly_waits if analysis.is_slow_only_at_first(wait.loader)}
+    kept = _with_each_line_once([each for each in kept if each.loader not in settling or _helps_first_pass(each)])
     mended = {each.location: each.cause for each in kept if each.code in MEND_THEIR_LINE and each.location}
     kept = [
         replace(each, cause=mended[each.location]) if each.code == "slow-line" and each.location in mended else each
@@ -60,6 +61,10 @@ def without_replaced(findings: list[Finding], analysis: RunAnalysis) -> list[Fin
     # A job is held up by one rank, and what is slow on that rank is the way to mend it.
     straggler = next((each for each in kept if each.code == "straggler-rank"), None)
     return [replace(each, cause=straggler.cause) if straggler and each.speedup else each for each in kept]
+
+
+def _helps_first_pass(finding: Finding) -> bool:
+    return finding.code in ("slow-loader", "slow-storage") or finding.speedup is None
 
 
 def _with_each_line_once(findings: list[Finding]) -> list[Finding]:

@@ -146,7 +146,7 @@ class Loader:
     repeats: Literal["examples", "draws"] | None = None  # what its workers were seen to repeat
     is_cured: bool = False  # `fix` made it
     is_cached: bool = False  # by `fix`
-    own_cache: str | None = None  # the attribute in which its data set was seen to keep each example
+    own_cache: str | None = None  # what keeps its examples: an attribute of its data set, or a stage of tf.data
 
     @property
     def label(self) -> str:

@@ -56,3 +56,13 @@ def test_a_pipeline_is_begun_anew_if_no_pass_is_asked_for_a_second_batch(step_s,
     loader = Loader("train_ds", "Dataset", iterable=True, kind="tf.data", prefetches=True, trainer=trainer)
     made = run(wait_s=70, util=30, loader=loader, counts={"step_s": step_s, "passes": 1000})
     assert ("loader-restart" in codes(judged(made)["findings"])) is is_restart
+
+
+@pytest.mark.parametrize("stages", [(), (Stage("site", "map", "augment", parallel=True, batch_s=0.07),)])
+def test_a_pipeline_with_a_cache_is_not_told_to_get_one_for_all_its_stages(stages):
+    loader = Loader("train_ds", "Dataset", iterable=True, kind="tf.data", stages=stages, own_cache=".cache()")
+    sites = {"site": SourceLine(None, "", "map(augment)", "item")}
+    made = run(wait_s=70, util=30, loader=loader, sites=sites, counts={"step_s": 30}, readings={series.CPU_MAIN: 3.9})
+    findings = judged(made)["findings"]
+    assert [each["code"] for each in findings if ".cache()" in each["fix"]] == ["slow-line"] * len(stages)
+    assert codes(findings, alarms_only=True) == ["slow-line"] * len(stages)

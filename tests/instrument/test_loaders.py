@@ -200,7 +200,7 @@ class Keeping(Rows):
 
 
 @pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: Subset(rows, range(16))])
-@pytest.mark.parametrize(("key", "name"), [(lambda index: index, "kept"), (lambda index: index % 2, None)])
+@pytest.mark.parametrize(("key", "name"), [(lambda index: index, "self.kept"), (lambda index: index % 2, None)])
 def test_a_dict_that_gains_an_entry_for_each_example_is_the_data_sets_own_cache(wrap, key, name):
     with nbmonitor.monitor() as monitor:
         train(DataLoader(wrap(Keeping(key)), batch_size=4))

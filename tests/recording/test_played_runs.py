@@ -262,9 +262,9 @@ def test_a_sampled_line_must_pass_the_limit_by_more_than_chance(samples, share, 
     ("own_cache", "waits_s", "is_told"),
     [
         (None, [0.5], None),
-        ("kept", [0.5], "keeps each example in `self.kept`"),
+        ("self.kept", [0.5], "`self.kept` keeps each example"),
         (None, [0.5, 0.01, 0.01], "took 500 ms to load in the first pass, and 10 ms since"),
-        ("kept", [0.5, 0.3, 0.3], None),
+        ("self.kept", [0.5, 0.3, 0.3], None),
     ],
 )
 def test_a_loader_that_is_slow_only_in_its_first_pass_gets_no_workers(own_cache, waits_s, is_told):

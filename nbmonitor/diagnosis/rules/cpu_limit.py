@@ -18,7 +18,7 @@ IN_TF_DATA = (
 
 def check_loader(slow: SlowLoader) -> Iterator[Finding]:
     more, doubt = ("parallel calls", 0.4) if slow.is_tf_data else ("workers", 0.3)
-    fix = IN_TF_DATA if slow.is_tf_data and not slow.analysis.run.loads_data_once else LESS_WORK
+    fix = IN_TF_DATA if slow.is_tf_data and slow.analysis.could_cache(slow) else LESS_WORK
     gain = slow.gain(replace(slow.now, load_cpu_s=0.0), doubt)
     if slow.fills_cores and not slow.has_full_queue and (slow.is_tf_data or is_worth_a_change(gain)):
         title = f"{slow.loader.label} keeps the CPU full: more {more} will not help"

@@ -26,7 +26,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         kind = "watched" if {stage.call for stage in wait.loader.stages} == {"from_generator"} else wait.loader.kind
         functions = {stage.function for stage in wait.loader.stages}
         has_no_stages = kind == "tf.data" and (not functions or SLICES_ARRAYS in functions)  # of the user's
-        is_unsure = wait.waits_for_sampler or has_no_stages or (kind == "tf.data" and analysis.run.loads_data_once)
+        is_unsure = wait.waits_for_sampler or has_no_stages or (kind == "tf.data" and not analysis.could_cache(wait))
         fix = "" if is_unsure else OTHER_SOURCES.get(kind) or library_advice.offer_to_fix(wait.loader)
         evidence = _evidence(wait) + BY_HELPERS * analysis.waits_for_helpers(wait)
         if crowded_s := cost_model.crowded_out_s(analysis, wait):
@@ -37,10 +37,8 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
 def _in_first_pass(analysis: RunAnalysis, wait: LoaderWait, title: str) -> Finding:
     first_s, later_s = analysis.run.total.loaders[wait.loader.name].first_pass.value, analysis.later_wait_s(wait.loader)
     if first_s is None or later_s is None:
-        evidence = (
-            f"A batch takes {words.duration(wait.load_s)} to load. The data set keeps each example in "
-            f"`self.{wait.loader.own_cache}`, so later passes may be faster. Workers would lose that after each pass."
-        )
+        evidence = f"{_evidence(wait)} `{wait.loader.own_cache}` keeps each example, so later passes may be faster."
+        evidence += " Workers would lose those after each pass." * (wait.loader.kind == "DataLoader")
     else:
         evidence = (
             f"A batch took {words.duration(first_s)} to load in the first pass, and {words.duration(later_s)} since."

@@ -24,4 +24,4 @@ def sizes_of_dicts(dataset: Any) -> dict[str, int]:
 def filled_since(sizes: dict[str, int], dataset: Any, examples: int) -> str | None:
     """The name of one that has gained an entry for most of so many examples, as a dict of open files would not."""
     now = sizes_of_dicts(dataset)
-    return next((name for name, size in sizes.items() if now.get(name, 0) - size > examples / 2 > 1), None)
+    return next((f"self.{name}" for name, size in sizes.items() if now.get(name, 0) - size > examples / 2 > 1), None)

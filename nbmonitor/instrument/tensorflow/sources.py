@@ -117,5 +117,6 @@ def _described(run: RunRecorder, dataset: Any) -> dict[str, Any]:
     return {
         "stages": stages.written(run, dataset),
         "batch_size": stages.batch_size(dataset),
+        "own_cache": stages.cache_of(dataset),
         "prefetches": stages.prefetches(dataset),
     }

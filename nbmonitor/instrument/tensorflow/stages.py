@@ -49,6 +49,10 @@ def prefetches(dataset: Any) -> bool:
     return any(_kind(each).startswith(("Prefetch", "Parallel")) for each in chain(dataset))
 
 
+def cache_of(dataset: Any) -> str | None:
+    return ".cache()" if any(_kind(each) == "Cache" for each in chain(dataset)) else None
+
+
 def _uncached(dataset: Any) -> Iterator[Any]:
     """Whatever feeds a cache works during one pass only."""
     for each in chain(dataset):
