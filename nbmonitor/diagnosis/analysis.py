@@ -310,10 +310,11 @@ class RunAnalysis:
         """As with a cache of the user's own. Workers would lose that after each pass."""
         if loader.num_workers or loader.is_cached or self.run.loads_data_once:
             return False
-        later_s, first_s = self.later_wait_s(loader), self.run.total.loaders[loader.name].first_pass.value
+        later_s, total = self.later_wait_s(loader), self.run.total.loaders[loader.name]
         if later_s is None:
             return bool(loader.own_cache) and not loader.stages
-        return later_s < LATER_PASSES * (first_s or 0.0)
+        still_starves = later_s >= DATA_LIMIT * (later_s + total.step_s / total.batches)
+        return later_s < LATER_PASSES * (total.first_pass.value or 0.0) and not still_starves
 
     def waits_for_helpers(self, wait: LoaderWait) -> bool:
         """Whether a loader with no workers of torch's is blocked while other threads or processes compute."""

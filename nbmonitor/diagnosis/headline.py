@@ -5,7 +5,6 @@ from __future__ import annotations
 from nbmonitor.diagnosis import activities, ranks, words
 from nbmonitor.diagnosis.analysis import MIN_SECONDS, MIN_STEPS, WORTH_ADVICE, RunAnalysis
 from nbmonitor.diagnosis.results import DATA_LIMIT, HOST_LIMIT, WASTE, Finding
-from nbmonitor.recording.records import Run
 
 BUSY_CPU = 0.85  # a judgement: the share of the cores from which a user may take the CPU for the limit
 NOTICED_WARMUP = 0.05  # a judgement: the share of a run that moves its other shares by a few points
@@ -40,14 +39,17 @@ def headline(analysis: RunAnalysis, findings: list[Finding]) -> str:
     is_quiet = analysis.verdict == "compute-bound" and all(each.severity == "info" for each in findings)
     if not (waste or analysis.verdict in ("unknown", "not-on-gpu")):
         sentence += _about_warming_up(analysis)
-    return sentence + (gaps or _about_preparing(analysis) or _what_was_checked(analysis.run, findings) * is_quiet)
+    return sentence + (gaps or _about_preparing(analysis) or _what_was_checked(analysis, findings) * is_quiet)
 
 
-def _what_was_checked(run: Run, findings: list[Finding]) -> str:
+def _what_was_checked(analysis: RunAnalysis, findings: list[Finding]) -> str:
+    run = analysis.run
     trains, calls = bool(run.total.updates), run.total.calls
     of_torch = calls.calls and run.framework == "torch"
     # Work that is only queued on a GPU takes the host no time, so samples alone can miss an evaluation there.
     sees_evaluation = not run.gpu_indices or any(each.only_evaluates for each in run.total.loaders.values())
+    # A single pass, or one after the last update, is not judged however long it takes.
+    evaluates_little = activities.activities(analysis).evaluating < activities.MUCH_EVALUATING * run.total_s
     is_checked = {
         "padding": run.total.masks.rows and calls.masked and not run.compiled,
         "batching": not trains
@@ -56,7 +58,7 @@ def _what_was_checked(run: Run, findings: list[Finding]) -> str:
         "caching": not trains and calls.continued,
         "gradients": of_torch,
         "checkpointing": trains and of_torch and not run.compiled,
-        "evaluation": trains and not run.no_lines and run.framework == "torch" and sees_evaluation,
+        "evaluation": trains and not run.no_lines and run.framework == "torch" and sees_evaluation and evaluates_little,
         "compiling": run.compiled or (run.framework != "torch" and not run.work.updates_eagerly),
         "precision": of_torch and run.gpu_indices and not any(model.full_precision for model in run.models),
     }

@@ -259,6 +259,16 @@ def test_a_long_line_after_the_model_is_named(seconds):
     assert titles == ["100% of the whole time: `log(loss)`"] * is_long
 
 
+@pytest.mark.parametrize(("predicting_s", "is_checked"), [(0.1, True), (60, False)])
+def test_long_predicting_after_the_last_update_is_not_said_to_be_checked(predicting_s, is_checked):
+    def submission(player):
+        fixed(player)
+        player.now += predicting_s
+        player.recorder.pause_sampled(player.run, "forward", predicting_s, is_own=True)
+
+    assert ("evaluation found no waste" in summarize(recording_of(submission)).runs[0].headline) == is_checked
+
+
 def caching(player):
     player.now += 6
 

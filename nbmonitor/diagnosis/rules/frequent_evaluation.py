@@ -9,8 +9,8 @@ from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
 from nbmonitor.recording.records import Run
 
-# Judgements: the share of the run that is much, the fewest evaluations that are frequent, and the share to aim for.
-MUCH, OFTEN, AIM = 0.35, 5, 0.1
+# Judgements: the fewest evaluations that are frequent, and the share of the run to aim for.
+OFTEN, AIM = 5, 0.1
 # Judgements: the most to thin them out by, and the batches beside which training that is still queued weighs little.
 RAREST, MANY_BATCHES = 50, 30
 SETTINGS = {
@@ -32,7 +32,10 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     times = max((each.passes for each in loaders.values()), default=run.work.evaluations)
     is_judged = analysis.enough_seen and not analysis.misses_gpu  # its share is known even where the verdict is not
     # A single pass may as well make the features, or the predictions that are handed in.
-    if not (is_judged and run.total.updates and times > bool(loaders)) or whole.share(seconds) < MUCH:
+    if (
+        not (is_judged and run.total.updates and times > bool(loaders))
+        or whole.share(seconds) < activities.MUCH_EVALUATING
+    ):
         return
     batches = max((each.batches for each in loaders.values()), default=0)
     may_be_backlog = analysis.device != "CPU" and run.framework == "torch" and run.work.backlog_s is None
