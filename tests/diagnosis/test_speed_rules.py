@@ -8,7 +8,7 @@ from nbmonitor.diagnosis import cost_model
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.summary import summarize
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Loader, Location, Model, Rank, SourceLine
+from nbmonitor.recording.records import Loader, Location, MeasuredFix, Model, Rank, SourceLine
 from nbmonitor.recording.tally import Load, LoaderTally, Mean, Wait
 from nbmonitor.views import text
 from tests.support.recordings import GIB, T4S, judged, machine, recording, run
@@ -285,6 +285,12 @@ def test_larger_batches_may_also_save_most_of_what_the_loop_does_at_each_step():
 def test_no_batch_size_is_advised_from_the_last_of_several(last_size, settings):
     made = looping(12, 3.0, forward=2, backward=1, loader={"batch_size": last_size})
     assert finding(judged(made), "small-steps")["settings"] == settings
+
+
+def test_a_measured_cure_has_a_range_though_all_its_epochs_gained_the_same():
+    made = replace(loading(70, 30), fixes={"train_loader": MeasuredFix("2 workers", 2.0, 2.0, 2.0, "code")})
+    gain = finding(judged(made), "measured-fix")["speedup"]
+    assert (gain["low"], gain["expected"], gain["high"]) == pytest.approx((1.64, 2.0, 2.44), abs=0.01)
 
 
 def test_headroom_fits_gpu_memory():
