@@ -45,11 +45,26 @@ class Panel:
     right_top: float | None = None
     right_least: float = 0  # the lowest top of that axis, so that noise does not fill it
     right_suffix: str = ""
+    if_empty: str = ""  # is added to the title
+    names_cells: bool = False  # above its lines, which leave room for that
 
 
-def _panels(machine: Machine, present: Sequence[str], loaders: Sequence[str]) -> list[Panel]:
+def _panels(report: Report, present: Sequence[str]) -> list[Panel]:
+    machine, waits = report.recording.machine, _wait_panel(present, _loaders_to_show(report, present))
     first = _gpu_panel(machine) if machine.gpus else _throughput_panel(present)
-    return [first, _wait_panel(present, loaders), _cpu_panel(machine), _memory_panel(machine)]
+    if report.run and not report.run.loaders:
+        waits = replace(waits, if_empty="; no loader was seen")
+    return [replace(first, names_cells=True), waits, _cpu_panel(machine), _memory_panel(machine)]
+
+
+def _fitted(panel: Panel, lines: list[Curve], traces: list[dict[str, Any]]) -> Panel:
+    """To what it shows."""
+    if not lines:
+        return replace(panel, title=panel.title + panel.if_empty)
+    peaks = [max(value or 0 for value in trace["y"]) for trace in traces]
+    if panel.right_least:
+        panel = replace(panel, right_top=max(panel.right_least, peaks[-1] * lines[-1].right))
+    return replace(panel, top=1.14 * (panel.top or peaks[0])) if panel.names_cells else panel
 
 
 def _gpu_panel(machine: Machine) -> Panel:
@@ -134,17 +149,11 @@ def figure(report: Report, points: Sequence[Point]) -> dict[str, Any]:
     }
     traces = []
     span = [x_of(points[0].start_s), x_of(end_s)] if points else [0.0, 10.0]
-    for number, panel in enumerate(_panels(recording.machine, present, _loaders_to_show(report, present)), 1):
-        lines = [line for line in panel.lines if line.series in present]
-        traces += [_trace(line, number, rows) for line in lines]
-        if panel.right_least:
-            peaks = (value or 0 for trace in traces[-1:] if lines and lines[-1].right for value in trace["y"])
-            panel = replace(panel, right_top=max(panel.right_least, *peaks, 0))
-        if number == 2 and not lines and report.run and not report.run.loaders:
-            panel = replace(panel, title=f"{panel.title}; no loader was seen")
-        if number == 1 and lines:  # room above the lines for the names of cells
-            peak = panel.top or max(value or 0 for value in traces[0]["y"])
-            panel = replace(panel, top=1.14 * peak)
+    for number, planned in enumerate(_panels(report, present), 1):
+        lines = [line for line in planned.lines if line.series in present]
+        drawn = [_trace(line, number, rows) for line in lines]
+        panel = _fitted(planned, lines, drawn)
+        traces += drawn
         layout |= _axes(panel, number, lines, span, unit)
         layout["annotations"].append(_label(f"<b>{panel.title}</b>", xref="paper", yref="paper", size=12))
     for key, value in _arrangement(2, HEIGHT_PX).items():
