@@ -211,6 +211,7 @@ class Work:
     padded_by: SourceLine | None = None  # the line that asked a tokenizer for a fixed length
     unoptimized: tuple[str, ...] = ()  # parts that get gradients which no optimizer uses
     unoptimized_share: float = 0.0  # of the parameters that get gradients
+    unoptimized_after: int = 0  # so many updates, in which every part was still optimized
     recomputed_bytes: int = 0  # the inputs of the layers that run again in one backward pass
     recompiled: Recompiled | None = None
     small_predictions: SmallPredictions | None = None

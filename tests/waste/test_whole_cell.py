@@ -277,3 +277,14 @@ def test_a_pipelines_loader_gets_the_pipelines_own_arguments(needs):
     (loader,) = monitor._engine.recording().latest.loaders.values()
     assert library_advice.loader_call(loader, {"num_workers": 1}) == "`pipe(..., num_workers=1)`"
     assert (loader.name, library_advice.offer_to_fix(loader)) == ("the pipeline's loader", "")
+
+
+@pytest.mark.parametrize(("whole_epochs", "is_told"), [(0, True), (9, False)])
+def test_a_short_last_phase_that_trains_only_the_head_promises_nothing_for_the_rest(gpu, whole_epochs, is_told):
+    model, loader = Net(0.02).cuda(), DataLoader(Rows(40), batch_size=4)
+    with nbmonitor.monitor() as monitor:
+        train(loader, model, whole_epochs)
+        head_only = torch.optim.SGD(model.head.parameters(), 0.01)
+        train(loader, model, 10 - whole_epochs, head_only, after_step=torch.cuda.synchronize)
+    assert monitor._engine.recording().latest.work.unoptimized == ("model.body",)
+    assert ("needless-gradients" in codes(only_run(monitor)["findings"])) == is_told

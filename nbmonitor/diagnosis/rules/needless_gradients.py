@@ -44,6 +44,7 @@ def _unoptimized(analysis: RunAnalysis) -> Iterator[Finding]:
     if not (work.unoptimized and compute_s) or work.unoptimized_share < MUCH:
         return
     backward = phases["backward"] / (compute_s - phases["optimizer"] or 1.0) if phases else BACKWARD_SHARE
+    backward *= min(1.0, (analysis.run.total.updates - work.unoptimized_after) / max(1, analysis.tally.updates))
     # If the trained part comes first, half of the backward pass still has to go through the others.
     shares = (min(0.9, backward * work.unoptimized_share * part) for part in (0.95, 0.4, 1.15))
     expected, low, high = (1 / (1 - share) for share in shares)

@@ -19,8 +19,8 @@ from nbmonitor.recording.run_recorder import RunRecorder
 MOST_LAYERS = 0.5  # a judgement: checkpointing of fewer layers than this costs too little to tell of
 
 
-def report_unoptimized(run: RunRecorder, models: CalledModels, optimizers: Iterable[Any]) -> None:
-    """Right after an update, when the gradients that no optimizer clears are still there."""
+def report_unoptimized(run: RunRecorder, models: CalledModels, optimizers: Iterable[Any], updates: int) -> None:
+    """Right after so many updates by the newest optimizer, when the gradients that none clears are still there."""
     held = {id(each) for optimizer in optimizers for each in compat.parameters_trained_by(optimizer)}
     names, unused, used = list[str](), 0, 0
     with compat.unobserved():
@@ -36,6 +36,8 @@ def report_unoptimized(run: RunRecorder, models: CalledModels, optimizers: Itera
                         idle.append(name)
             if idle:
                 names += [f"{model}.{part}".rstrip(".") for part in outermost(idle, learning)] if learning else [model]
+    if not run.work.unoptimized:
+        run.work_described(unoptimized_after=max(0, run.updates - updates))
     # An optimizer that holds none of them works on copies.
     run.work_described(
         unoptimized=tuple(names) if used else (), unoptimized_share=unused / (used + unused) if used else 0.0

@@ -202,7 +202,7 @@ class StepHooks:
         self._forwards_then = run.forwards
         if self._watched_updates == WATCHED_UPDATES:
             optimizers = (optimizer for known in self._optimizers.values() if (optimizer := known[0]()) is not None)
-            report_unoptimized(run, self._stretch, optimizers)
+            report_unoptimized(run, self._stretch, optimizers, WATCHED_UPDATES)
 
     # Calls of modules, which tell where the models are
 
