@@ -107,7 +107,7 @@ def keep_in_a_table(out, y, kept):
 
 def after_each_step(work, device):
     model, x, y = Net().to(device), torch.ones(2000, 4).to(device), torch.zeros(2000).to(device)
-    optimizer, kept = sgd(model), {"rows": [], "table": pd.DataFrame({"loss": [1.0] * 100_000})}
+    optimizer, kept = sgd(model), {"rows": [], "table": pd.DataFrame({"loss": [1.0] * 1_000_000})}
     with nbmonitor.monitor() as monitor:
         for _ in turns(1.5):
             out = model(x)
