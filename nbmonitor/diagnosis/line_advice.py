@@ -155,9 +155,8 @@ def for_line(site: SourceLine, run: Run) -> str:
     elif is_loading:
         table = (LOADS_A_MODEL, *IN_REPEATED_LOADING * (not run.loads_data_once), *IN_LOADING)
     else:
-        table = (
-            TRAINERS_OWN * (site.location is None) + IN_INFERENCE * (not (run.total.updates or run.is_opaque)) + IN_LOOP
-        )
+        may_train = run.total.updates or run.is_opaque
+        table = TRAINERS_OWN * (site.location is None) + IN_INFERENCE * (not may_train) + IN_LOOP
     if site.in_inner_loop and function.startswith("torch.Tensor.__iter__"):  # so it is the head of that loop
         return IN_INNER_LOOP
     matching = (advice for pattern, advice in (*table, SUMS_A_TENSOR) if re.match(pattern, function))

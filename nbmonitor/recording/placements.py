@@ -26,12 +26,15 @@ class Placements:
 
     latest: tuple[Model, ...] = ()
     since: tuple[float, int] = (0.0, 0)
+    seen: tuple[float, int] = (0.0, 0)  # when they were last found there
     on_cpu: _Side = _Side()
     elsewhere: _Side = _Side()
 
-    def placed(self, models: tuple[Model, ...], at_s: float, steps: int) -> Placements:
+    def placed(self, models: tuple[Model, ...], at_s: float, steps: int, may_be_late: bool) -> Placements:
+        """A move may be found some steps after it was made. Those are not held against the GPU."""
         is_same = [each.parameters for each in models] == [each.parameters for each in self.latest]
-        return replace(self if is_same or not self.latest else self._until(at_s, steps), latest=models)
+        moved = self.seen if may_be_late and _are_on_cpu(self.latest) else (at_s, steps)
+        return replace(self if is_same or not self.latest else self._until(*moved), latest=models, seen=(at_s, steps))
 
     def of_whole_run(self, at_s: float, steps: int) -> tuple[Model, ...]:
         whole = self._until(at_s, steps)
@@ -49,7 +52,8 @@ class Placements:
         side = replace(side, seconds=side.seconds + seconds, steps=side.steps + steps - self.since[1])
         if seconds >= side.longest_s:
             side = replace(side, longest_s=seconds, models=self.latest)
-        return Placements(self.latest, (at_s, steps), *((side, self.elsewhere) if is_on_cpu else (self.on_cpu, side)))
+        on_cpu, elsewhere = (side, self.elsewhere) if is_on_cpu else (self.on_cpu, side)
+        return replace(self, since=(at_s, steps), on_cpu=on_cpu, elsewhere=elsewhere)
 
 
 def _are_on_cpu(models: tuple[Model, ...]) -> bool:

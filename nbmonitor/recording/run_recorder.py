@@ -338,7 +338,7 @@ class RunRecorder:
         """`gpu_kind` is that of their devices which an accelerator reads, and may ask whether they are idle."""
         self.models, self.gpu_kind = models, gpu_kind or self.gpu_kind
         self.gpu_indices = gpu_indices_of(models, gpu_kind) if gpu_kind and can_be_asked else []
-        self._placements = self._placements.placed(models, *self._progress())
+        self._placements = self._placements.placed(models, *self._progress(), may_be_late=not self.updates)
 
     def _progress(self) -> tuple[float, int]:
         active_s = 0.0 if self.started_at is None else self.last_at - self.started_at - sum(self._left_out)

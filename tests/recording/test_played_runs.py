@@ -96,6 +96,16 @@ def test_a_run_with_models_on_both_devices_is_judged_where_it_spent_longer(phase
     assert player.recorder.close().models == judged_by
 
 
+def test_inference_that_is_found_on_the_gpu_only_late_is_not_taken_to_have_run_on_the_cpu():
+    player = Player("cuda:0")
+    for found, steps, step_s in [(ON_CPU, 64, 0.001), (ON_CPU, 40, 0.25), (ON_GPU, 20, 0.25)]:
+        player.run.models_placed((found,))
+        for _ in range(steps):
+            player.spend("forward", step_s)
+            player.run.step(forwards=1)
+    assert player.recorder.close().models == (ON_GPU,)
+
+
 def peek(player):
     player.batch(player.run.pass_began(LOADER), 0.0)
 
