@@ -273,7 +273,7 @@ def test_a_sampled_line_must_pass_the_limit_by_more_than_chance(samples, share, 
     [
         (None, [0.5], None),
         ("self.kept", [0.5], "`self.kept` keeps each example"),
-        (None, [0.5, 0.01, 0.01], "took 500 ms to load in the first pass, and 10 ms since"),
+        (None, [0.5, 0.01, 0.01], "took 500 ms to load in the first pass, but only 10 ms in later ones"),
         (None, [0.5, 0.09, 0.09], None),
         ("self.kept", [0.5, 0.3, 0.3], None),
     ],

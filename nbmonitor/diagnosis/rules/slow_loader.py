@@ -40,9 +40,8 @@ def _in_first_pass(analysis: RunAnalysis, wait: LoaderWait, title: str) -> Findi
         evidence = f"{_evidence(wait)} `{wait.loader.own_cache}` keeps each example, so later passes may be faster."
         evidence += " Workers would lose those after each pass." * (wait.loader.kind == "DataLoader")
     else:
-        evidence = (
-            f"A batch took {words.duration(first_s)} to load in the first pass, and {words.duration(later_s)} since."
-        )
+        evidence = f"A batch took {words.duration(first_s)} to load in the first pass, "
+        evidence += f"but only {words.duration(later_s)} in later ones."
     slowest = next((line for line in wait.lines[:1] if line.site.location), None)
     if slowest:
         evidence += f" One line takes {words.percent(slowest.share)} of loading{words.at_line(slowest.text)}"
