@@ -92,10 +92,13 @@ def other_tests_are_no_other_programs(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def earlier_objects_cause_no_pause(request):
-    """A full collection of all that this process has imported takes as long as a tenth of many a test's run."""
-    if request.node.get_closest_marker("alone"):
-        gc.freeze()
+    """A full collection of all that this process has imported can take over a second, as long as many a test's run."""
+    if not request.node.get_closest_marker("slow"):
+        yield
+        return
+    gc.freeze()
     yield
+    gc.collect()  # or the next test would freeze this one's garbage
     gc.unfreeze()
 
 
