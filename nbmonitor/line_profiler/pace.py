@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import time
+from collections import deque
 from enum import IntEnum
 
 # The shortest is a common kernel's tick, which a timer on the CPU clock cannot beat. The others are judgements.
@@ -16,6 +17,7 @@ WORTH_SEARCHING = 0.15  # of recent samples: the share of the time from which a 
 HARDLY_BLOCKED, BLOCKED_AMONG = 0.05, 200
 RARER = 8  # judgement: a thread that is hardly ever blocked is looked at this many times more rarely
 RARER_IF_LINES_RUN = 3  # timed against a stopwatch: at twice this, a share could be off by 9 points after 2 s
+USUAL_COST_S = 0.0006  # timed on a shallow stack at 0.2 to 0.55 ms; each frame adds some microseconds
 
 _chance = random.Random()  # our own, so that the user's random state stays as it is
 
@@ -28,6 +30,18 @@ class Interest(IntEnum):
     HIGH = 2  # a line that may hold up the training
 
 
+class Cost:
+    """The CPU time that one sampler takes for a sample. A median, since a collection can fall into any one of them."""
+
+    def __init__(self) -> None:
+        self._latest_s = deque([0.0] * 5, maxlen=5)
+        self.usual_s = 0.0
+
+    def add(self, cpu_s: float) -> None:
+        self._latest_s.append(cpu_s)
+        self.usual_s = sorted(self._latest_s)[2]
+
+
 class Pace:
     """Rarely, until samples show that there is a line to find. Then often, and ever more rarely as the run ages."""
 
@@ -36,6 +50,7 @@ class Pace:
         self._samples = 0
         self._of_interest = 0.0  # the share of recent samples
         self._recent_s = self._blocked_of_interest_s = 0.0
+        self.signal_cost, self.thread_cost = Cost(), Cost()
 
     def saw(self, interest: Interest, weight_s: float, was_blocked: bool) -> None:
         is_high, kept = interest is Interest.HIGH, 1 - 1 / BLOCKED_AMONG
@@ -48,7 +63,9 @@ class Pace:
         is_searching = self._of_interest >= WORTH_SEARCHING
         samples, least_s = (WHILE_SEARCHING, FASTEST_S) if is_searching else (WHILE_HEALTHY, FASTEST_WHILE_HEALTHY_S)
         age_s = time.monotonic() - self._began_at
-        return min(SLOWEST_S, max(least_s, age_s / samples * max(1.0, age_s / YOUNG_S)))
+        # Costly samples, as under a deep stack, are taken so much more rarely that the run pays no more for them.
+        rarer = max(USUAL_COST_S, self.signal_cost.usual_s, self.thread_cost.usual_s) / USUAL_COST_S
+        return min(SLOWEST_S, rarer * max(least_s, age_s / samples * max(1.0, age_s / YOUNG_S)))
 
     def blocked_slot_s(self, blocked_share: float) -> float:
         """A look for blocked time takes the GIL from running code, so it keeps up only where a slow line blocks."""

@@ -145,6 +145,7 @@ class SignalSampler:
         try:
             self._is_handling = True
             self._handled += 1
+            began_s = time.thread_time()
             if self._handled % WAKEUP_CHECK_EVERY == 0 and signal_safety.has_wakeup_descriptor():
                 self.give_way(signal_safety.WAKES_UP)
             self._take_handed_over(frame)
@@ -161,6 +162,7 @@ class SignalSampler:
                     if (now := timer.now()) > self._schedule.due_at + LONG_PAUSE_S:
                         cpu_s = self._schedule.advance(now, self._pace.slot_s())
                         self._take(sample, times.running_s(sample.position[:2], cpu_s))
+            self._pace.signal_cost.add(time.thread_time() - began_s)
         finally:
             self._is_handling = False
             self._arm(timer)

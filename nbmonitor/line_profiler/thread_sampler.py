@@ -113,9 +113,10 @@ class ThreadSampler:
             now = time.monotonic()
             if now >= schedule.due_at and self._pace is pace:
                 late_s = 0.0 if left_s > 0 and _sleeps() == sleeps + 1 else now - schedule.due_at
-                times = self._signals.times
+                times, began_s = self._signals.times, time.thread_time()
                 slot_s = pace.blocked_slot_s(times.blocked_share) if times else pace.slot_s()
                 self._sample(late_s, schedule.advance(now, slot_s), slot_s)
+                pace.thread_cost.add(time.thread_time() - began_s)
 
     def _sleep(self, left_s: float) -> None:
         if self._takes_signals and self._signals.is_running:

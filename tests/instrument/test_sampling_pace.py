@@ -2,15 +2,28 @@ import itertools
 import random
 import sys
 import threading
+import time
 
 import pytest
+import torch
 
-from nbmonitor.line_profiler import frames, pace
+import nbmonitor
+from nbmonitor.line_profiler import frames, pace, profiler
 from nbmonitor.line_profiler.pace import Interest, Pace, Schedule
+from tests.support.timed_loops import turns
+from tests.support.training import train
 
 RUNS_SLOW_LINE, BLOCKS_IN_SLOW_LINE = (Interest.HIGH, False), (Interest.HIGH, True)
 RUNS_MODEL, BLOCKS_IN_MODEL = (Interest.LOW, False), (Interest.LOW, True)
 OFTEN, RARELY = pace.FASTEST_S, pace.FASTEST_WHILE_HEALTHY_S
+
+
+def count_up():
+    sum(number for number in range(500_000))
+
+
+def sleep():
+    time.sleep(0.03)
 
 
 @pytest.mark.parametrize(
@@ -30,6 +43,32 @@ def test_each_kind_of_time_is_sampled_often_only_where_a_slow_line_spends_it(ste
         young.saw(interest, OFTEN, was_blocked)
     blocked_share = sum(was_blocked for _, was_blocked in step) / len(step)
     assert (young.slot_s(), young.blocked_slot_s(blocked_share)) == (running_s, blocked_s)
+
+
+@pytest.mark.parametrize("sampler", ["signal_cost", "thread_cost"])
+@pytest.mark.parametrize(("costs", "rarer"), [([0.5] * 9, 1), ([5] * 9, 5), ([1, 1, 900, 1, 900], 1), ([5, 1] * 3, 1)])
+def test_costly_samples_are_taken_more_rarely_but_one_pause_changes_nothing(sampler, costs, rarer, monkeypatch):
+    monkeypatch.setattr(pace.time, "monotonic", lambda: 0.0)
+    young = Pace(0.0)
+    for cost in costs:
+        getattr(young, sampler).add(cost * pace.USUAL_COST_S)
+    assert young.slot_s() == young.blocked_slot_s(1.0) == pytest.approx(rarer * RARELY)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sampler", "work"), [("signal_cost", count_up), ("thread_cost", sleep)])
+def test_both_samplers_report_what_a_deep_stack_costs(sampler, work):
+    def under(depth):
+        if depth:
+            return under(depth - 1)
+        for _ in turns(0.5):
+            train([(torch.ones(1, 4), torch.zeros(1, dtype=torch.long))])
+            work()
+        return getattr(profiler.shared._pace, sampler).usual_s
+
+    with nbmonitor.monitor(record=False):
+        shallow_s, deep_s = under(0), under(700)
+    assert deep_s > shallow_s > 0
 
 
 def errors_of_shares(calls_s, chance):
