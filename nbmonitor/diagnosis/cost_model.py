@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nbmonitor.diagnosis.analysis import LoaderWait, RunAnalysis
+from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.lines import LineCost
+from nbmonitor.diagnosis.loader_wait import LoaderWait
 from nbmonitor.diagnosis.results import Speedup
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Loader, Stage

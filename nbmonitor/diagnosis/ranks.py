@@ -21,7 +21,8 @@ def analysis_of(recording: Recording, run: Run, recent: bool = False) -> RunAnal
         lead = _leading(peers)
         return replace(lead, run=replace(lead.run, name=run.name, ranks=run.ranks), points=points, peers=peers)
     after_gpu = (first := recording.first_gpu_training) is not None and first.id < run.id
-    return RunAnalysis(recording.machine, run, (recent and run.recent) or run.total, after_gpu, points)
+    tally = (recent and run.recent) or run.total
+    return RunAnalysis(recording.machine, run, tally, after_gpu_training=after_gpu, points=points)
 
 
 def _each_rank(job: Run, recent: bool) -> tuple[RunAnalysis, ...]:

@@ -9,6 +9,7 @@ from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
 from nbmonitor.recording.records import KERAS_PREDICTS_ON
 
+GENERAL = ("cpu-limit", "headroom", "slow-loader")  # they cure nothing, and come after every finding that does
 # A cause hides these findings about the same loader, if `_explains` agrees.
 REPLACES = {
     "cpu-only-build": ("model-on-cpu",),
@@ -22,6 +23,7 @@ REPLACES = {
     "repeated-predict": ("one-at-a-time", "small-steps", "slow-line", "slow-loader", "row-by-row", "no-prefetch"),
     "row-by-row": ("slow-line", "more-workers", "cpu-limit", "headroom"),
     "serial-map": ("slow-line",),
+    "slow-first-pass": (*GENERAL, "measured-fix", "more-workers", "no-prefetch", "row-by-row", "slow-line"),
     "thread-oversubscription": ("cpu-limit", "headroom", "uneven-batches"),
     "worker-restart": ("slow-line",),
 }
@@ -41,7 +43,6 @@ OUTRANKS = {
     "uneven-batches": ("more-workers", "slow-line", "slow-storage"),
     "worker-restart": ("more-workers",),
 }
-GENERAL = ("cpu-limit", "headroom", "slow-loader")  # they cure nothing, and come after every finding that does
 MEND_THEIR_LINE = ("loader-restart", "one-at-a-time")  # a slow-line finding about that line is folded under them
 TOLD_FIRST = ("busy-machine",)  # the other findings' figures depend on it
 # Judgements: the gain that is critical, and the limit that is worth a warning even though no cure is known.
@@ -51,8 +52,7 @@ SAY_WHY_NO_GPU = ("accelerator-off", "gpu-unused")  # so no note needs to
 
 def without_replaced(findings: list[Finding], analysis: RunAnalysis) -> list[Finding]:
     kept = [each for each in findings if not any(_explains(cause, each, analysis) for cause in findings)]
-    settling = {wait.loader.name for wait in analysis.costly_waits if analysis.is_slow_only_at_first(wait.loader)}
-    kept = _with_each_line_once([each for each in kept if each.loader not in settling or _helps_first_pass(each)])
+    kept = _with_each_line_once(kept)
     mended = {each.location: each.cause for each in kept if each.code in MEND_THEIR_LINE and each.location}
     kept = [
         replace(each, cause=mended[each.location]) if each.code == "slow-line" and each.location in mended else each
@@ -61,10 +61,6 @@ def without_replaced(findings: list[Finding], analysis: RunAnalysis) -> list[Fin
     # A job is held up by one rank, and what is slow on that rank is the way to mend it.
     straggler = next((each for each in kept if each.code == "straggler-rank"), None)
     return [replace(each, cause=straggler.cause) if straggler and each.speedup else each for each in kept]
-
-
-def _helps_first_pass(finding: Finding) -> bool:
-    return finding.code in ("slow-loader", "slow-storage") or finding.speedup is None
 
 
 def _with_each_line_once(findings: list[Finding]) -> list[Finding]:

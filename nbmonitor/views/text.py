@@ -120,7 +120,7 @@ def expectation(finding: Finding) -> str:
     """A gain is promised only of a cure. That of no wait, no work or a line that `fix` has yet to try is a limit."""
     are_several = f": {words.SEVERAL_LINES} " in finding.title.partition("`")[0]
     lead = "expect " if finding.fix else "without them, " if are_several else "without it, "
-    if finding.code == "slow-loader":
+    if finding.code in ("slow-loader", "slow-first-pass"):
         lead = "with no wait for it, "
     elif finding.code == "cpu-limit":
         lead = "if loading took no work, "

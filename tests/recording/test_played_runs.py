@@ -285,7 +285,7 @@ def test_a_loader_that_is_slow_only_in_its_first_pass_gets_no_workers(own_cache,
     findings = player.summary()["findings"]
     if is_told:
         (found,) = findings
-        assert (found["code"], found["severity"], found["fix"]) == ("slow-loader", "info", "")
+        assert (found["code"], found["severity"], found["fix"]) == ("slow-first-pass", "info", "")
         assert is_told in found["evidence"]
     else:
         assert findings[0]["code"] == "more-workers"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nbmonitor.diagnosis import cost_model, words
-from nbmonitor.diagnosis.analysis import MIN_STEPS, LoaderWait, RunAnalysis
+from nbmonitor.diagnosis.analysis import MIN_STEPS, RunAnalysis
+from nbmonitor.diagnosis.loader_wait import LoaderWait
 from nbmonitor.diagnosis.results import Finding
 
 ADVICE = (

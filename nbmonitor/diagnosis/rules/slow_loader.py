@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from nbmonitor.diagnosis import cost_model, library_advice, words
-from nbmonitor.diagnosis.analysis import LoaderWait, RunAnalysis
+from nbmonitor.diagnosis.analysis import RunAnalysis
+from nbmonitor.diagnosis.loader_wait import LoaderWait
 from nbmonitor.diagnosis.results import Finding
 
 OTHER_SOURCES = {
@@ -19,9 +20,6 @@ BY_HELPERS = " Other threads or processes compute meanwhile, and nbmonitor canno
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
     for wait in analysis.costly_waits:
         title = f"Waiting for {wait.loader.label} takes {analysis.part_of_run(wait.total_s)}"
-        if analysis.is_slow_only_at_first(wait.loader):
-            yield _in_first_pass(analysis, wait, title)
-            continue
         # Keras turns a `PyDataset` into a pipeline, which the user cannot change.
         kind = "watched" if {stage.call for stage in wait.loader.stages} == {"from_generator"} else wait.loader.kind
         functions = {stage.function for stage in wait.loader.stages}
@@ -32,23 +30,6 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         if crowded_s := cost_model.crowded_out_s(analysis, wait):
             evidence += f" For another {analysis.part_of_run(crowded_s)}, the model waits for a core that a worker has."
         yield wait.finding(title, evidence, fix, cost_model.speedup(analysis, wait.total_s + crowded_s))
-
-
-def _in_first_pass(analysis: RunAnalysis, wait: LoaderWait, title: str) -> Finding:
-    first_s, later_s = analysis.run.total.loaders[wait.loader.name].first_pass.value, analysis.later_wait_s(wait.loader)
-    if first_s is None or later_s is None:
-        evidence = f"{_evidence(wait)} `{wait.loader.own_cache}` keeps each example, so later passes may be faster."
-        evidence += " Workers would lose those after each pass." * (wait.loader.kind == "DataLoader")
-    else:
-        evidence = f"A batch took {words.duration(first_s)} to load in the first pass, "
-        evidence += f"but only {words.duration(later_s)} in later ones."
-    slowest = next((line for line in wait.lines[:1] if line.site.location), None)
-    if slowest:
-        evidence += f" One line takes {words.percent(slowest.share)} of loading{words.at_line(slowest.text)}"
-    location = slowest.site.location if slowest else None
-    return wait.finding(
-        title, evidence, "", cost_model.speedup(analysis, wait.total_s), severity="info", location=location
-    )
 
 
 def _evidence(wait: LoaderWait) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nbmonitor.diagnosis import cost_model, library_advice, words
-from nbmonitor.diagnosis.analysis import LoaderWait, RunAnalysis
+from nbmonitor.diagnosis.analysis import RunAnalysis
+from nbmonitor.diagnosis.loader_wait import LoaderWait
 from nbmonitor.diagnosis.results import Finding
 from nbmonitor.recording.records import SourceLine
 
