@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nbmonitor.diagnosis.lines import DRAWS
 from nbmonitor.diagnosis.results import Finding
-from nbmonitor.recording.records import MAKE_FROM_SIZES, SUM, Run, SourceLine, Stage
+from nbmonitor.recording.records import MAKE_FROM_SIZES, SUM, Loader, Run, SourceLine, Stage
 
 Table = tuple[tuple[str, str], ...]
 
@@ -162,6 +162,16 @@ def for_line(site: SourceLine, run: Run) -> str:
     matching = (advice for pattern, advice in (*table, SUMS_A_TENSOR) if re.match(pattern, function))
     could_batch = site.in_inner_loop and (not function or function.startswith(TAKES_WHOLE_BATCHES))
     return next(matching, IN_INNER_LOOP * could_batch)
+
+
+def for_cache_in_workers(loader: Loader, site: SourceLine, run: Run) -> str:
+    if not (loader.num_workers and loader.own_cache and site.kind == "item") or run.loads_data_once:
+        return ""
+    return (
+        f"If `{loader.own_cache}` should spare this line, fill it before the training, by reading each example once "
+        "without the loader. Each worker fills only its own copy"
+        f"{'' if loader.persistent_workers else ', and loses that after each pass'}."
+    )
 
 
 def beside_gpu(site: SourceLine, run: Run) -> str:

@@ -6,11 +6,10 @@ from nbmonitor import jax_version
 from nbmonitor.diagnosis import trend, words
 from nbmonitor.diagnosis.results import JudgedRun
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Rank, Recording, Run
+from nbmonitor.recording.records import LONG_CELL_S, Rank, Recording, Run
 
 LAST_MOMENTS_S = 60.0  # a judgement: long enough to show which way memory was going
 RAM_RAN_OUT = 0.85  # a judgement: the last reading is some seconds older than the end, so it need not be full
-OTHER_WORK_S = 6.0  # a judgement: a shorter cell has no line that is worth a mention
 
 
 def notes_on(recording: Recording, run: Run | None, mention_no_gpu: bool = True) -> list[str]:
@@ -48,7 +47,7 @@ def notes_on(recording: Recording, run: Run | None, mention_no_gpu: bool = True)
 def brief_test(test: JudgedRun) -> str:
     run = test.record
     ran = f"{run.label} ran a model for {words.duration(run.total.elapsed_s)} with no optimizer's step"
-    is_mostly_other_work = run.total_s >= max(OTHER_WORK_S, 2 * run.total.active_s)
+    is_mostly_other_work = run.total_s >= max(LONG_CELL_S, 2 * run.total.active_s)
     return f"Since then, {ran}. {test.summary.headline}.{_costliest_line(test) * is_mostly_other_work}"
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from nbmonitor.recording import series
 from nbmonitor.recording.pauses import Pauses
-from nbmonitor.recording.records import Run
+from nbmonitor.recording.records import LONG_CELL_S, Run
 from nbmonitor.recording.run_recorder import RunRecorder
 from nbmonitor.recording.series import Readings
 from nbmonitor.recording.tally import Mean, Tally, since
@@ -19,7 +19,6 @@ SHORTEST_RECENT_S, LONGEST_RECENT_S = 15.0, 30.0
 PACE_S, PACE_STEPS = 2.0, 4
 # From NVML's documentation: utilisation is about up to this long, so at first it tells of the time before the run.
 UTILISATION_WINDOW_S = 1.0
-LONG_CELL_S = 6.0  # a judgement: with so much work of its own, a cell that has no step is a run too
 LONG_FIRST_WAIT_S = 0.5  # a judgement: the start of a first wait says little about its length
 
 

@@ -97,6 +97,14 @@ def test_a_rule_fires_with_a_gain_and_stays_quiet(code):
     assert code not in codes(quiet["findings"])
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_cache_that_each_worker_fills_for_itself_is_to_be_filled_beforehand(persistent):
+    made = loading(400, 30, workers=2, line=0.82, own_cache="self.kept", persistent_workers=persistent)
+    advice = finding(judged(made), "slow-line")["fix"]
+    assert advice.startswith("If `self.kept` should spare this line, fill it before the training")
+    assert ("loses that" in advice) is not persistent
+
+
 def test_the_line_comes_first_with_its_place_its_advice_and_its_gain():
     first, *others = judged(loading(70, 30, line=0.82), on=machine(cores=2))["findings"]
     assert first["title"] == "82% of loading: `rows = df[df.id == key]`"

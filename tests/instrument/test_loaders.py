@@ -201,8 +201,9 @@ class Keeping(Rows):
 
 @pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: Subset(rows, range(16))])
 @pytest.mark.parametrize(("key", "name"), [(lambda index: index, "self.kept"), (lambda index: index % 2, None)])
-def test_a_dict_that_gains_an_entry_for_each_example_is_the_data_sets_own_cache(wrap, key, name):
+@pytest.mark.parametrize(("batch_size", "workers"), [(4, 0), (1, 0), (2, 1)])
+def test_a_dict_that_gains_an_entry_for_each_example_is_the_data_sets_own_cache(wrap, key, name, batch_size, workers):
     with nbmonitor.monitor() as monitor:
-        train(DataLoader(wrap(Keeping(key)), batch_size=4))
+        train(DataLoader(wrap(Keeping(key)), batch_size, num_workers=workers))
     (loader,) = monitor._engine.recording().latest.loaders.values()
     assert loader.own_cache == name

@@ -31,11 +31,9 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     loaders = {name: each for name, each in run.total.loaders.items() if each.only_evaluates}
     times = max((each.passes for each in loaders.values()), default=run.work.evaluations)
     is_judged = analysis.enough_seen and not analysis.misses_gpu  # its share is known even where the verdict is not
-    # A single pass may as well make the features, or the predictions that are handed in.
-    if (
-        not (is_judged and run.total.updates and times > bool(loaders))
-        or whole.share(seconds) < activities.MUCH_EVALUATING
-    ):
+    least_times = 2 if loaders else 1  # a single pass may as well make the features, or the predictions to hand in
+    is_much = times >= least_times and whole.share(seconds) >= activities.MUCH_EVALUATING
+    if not (is_judged and run.total.updates and is_much):
         return
     batches = max((each.batches for each in loaders.values()), default=0)
     may_be_backlog = analysis.device != "CPU" and run.framework == "torch" and run.work.backlog_s is None

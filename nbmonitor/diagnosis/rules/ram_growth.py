@@ -32,8 +32,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         points = analysis.points if analysis.run.live else analysis.points[:-WINDING_DOWN_POINTS]
         # A compiler takes memory for as long as it works, and again for the first batches of another shape.
         points = trend.between(points, analysis.run.start_s + 2 * analysis.run.total.warmup_s, float("inf"))
-        for finding in _found(analysis.machine, points, analysis.run):
-            yield finding if finding.fix == IN_WORKERS else line_advice.with_kept_graphs(finding, analysis.run)
+        yield from _found(analysis.machine, points, analysis.run)
 
 
 def check_recording(recording: Recording) -> Iterator[Finding]:
@@ -65,4 +64,5 @@ def _found(machine: Machine, points: Sequence[Point], run: Run | None) -> Iterat
         else:
             who, fix = "The workers grow", IN_WORKERS
         evidence = f"{who} by {growth.rate}; {words.size(used)} of {words.size(machine.ram_bytes)} is in use."
-        yield Finding(*growth.forecast("RAM", run), evidence, fix)
+        finding = Finding(*growth.forecast("RAM", run), evidence, fix)
+        yield line_advice.with_kept_graphs(finding, run) if run and in_main else finding

@@ -62,6 +62,7 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
                     named, slow.gain_without(slow.sharing(partial(SlowLoader.share_of_lines, lines=named))), gain
                 )
             advice = IS_CACHED if slow.loader.is_cached else _for_other_processes(slow.analysis, line)
+            advice = advice or line_advice.for_cache_in_workers(slow.loader, line.site, run)
             advice = advice or line_advice.for_line(line.site, run)
             offer = library_advice.offer_to_fix(slow.loader)
             finding = slow.finding(_of_loading(line), evidence, advice or offer, gain, location=line.site.location)

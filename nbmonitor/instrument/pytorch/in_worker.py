@@ -13,10 +13,13 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
+from torch.utils.data import get_worker_info
+
 from nbmonitor import packages
 from nbmonitor.faults import ignoring, raise_if_users
 from nbmonitor.host import stopwatch
 from nbmonitor.instrument.pytorch import compat
+from nbmonitor.instrument.pytorch.own_caches import CacheSearch
 from nbmonitor.instrument.pytorch.repeats import SIGNED_BATCHES, Signer
 from nbmonitor.line_profiler import profiler
 from nbmonitor.line_profiler.pace import Interest
@@ -99,13 +102,14 @@ class Reporter:
             finally:
                 self._fetching = False
             self.attempt(self._end_batch, began, batch)
+            self.attempt(self._look_for_cache, args[-1])
             return batch
 
         return timed_fetch
 
     def _begin_batch(self) -> stopwatch.Reading | float:
         if not self._fetched:
-            self._signer = Signer()
+            self._signer, self._cache_search = Signer(), CacheSearch(_data_set())
         self._fetching = True
         is_quick = self._fetched >= FIRST_SPLIT and self._loading_s < QUICK_S * self._fetched
         return time.perf_counter() if is_quick and self._fetched % SPLIT_EVERY else stopwatch.start()
@@ -132,6 +136,10 @@ class Reporter:
             self._send(signature)
         if not self._unsplit and (self._fetched <= 2 or time.monotonic() - self._reported_at >= REPORT_EVERY_S):
             self._report()
+
+    def _look_for_cache(self, indices: object) -> None:
+        if name := self._cache_search.after_batch(_data_set(), len(indices) if type(indices) is list else 0):
+            self._send({"own_cache": name})
 
     def training_thread(self) -> int:
         return self._thread if self._fetching else 0
@@ -168,6 +176,10 @@ class Reporter:
                 pass
             except BrokenPipeError:  # the monitor has stopped
                 self._on = False
+
+
+def _data_set() -> object:
+    return getattr(get_worker_info(), "dataset", None)
 
 
 def _thread_pools() -> dict[str, int]:

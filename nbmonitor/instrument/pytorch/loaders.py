@@ -12,10 +12,11 @@ from typing import Any
 from nbmonitor.instrument.batches import arrays_in
 from nbmonitor.instrument.context import HookContext
 from nbmonitor.instrument.private_names import PrivateName
-from nbmonitor.instrument.pytorch import compat, own_caches
+from nbmonitor.instrument.pytorch import compat
 from nbmonitor.instrument.pytorch.compat import LOADERS, uncompiled
 from nbmonitor.instrument.pytorch.lengths import batches_in, items_in
 from nbmonitor.instrument.pytorch.loader_names import LoaderNames
+from nbmonitor.instrument.pytorch.own_caches import CacheSearch
 from nbmonitor.instrument.pytorch.padding import Padding
 from nbmonitor.instrument.pytorch.worker_reports import WorkerReports
 from nbmonitor.instrument.waits import WaitTimer, is_inside_a_wait
@@ -35,7 +36,7 @@ class LoaderTimer(WaitTimer):
     def __init__(self, context: HookContext, run: RunRecorder, loader: Loader, starts_workers: bool) -> None:
         super().__init__(context, run, loader, starts_workers)
         self.token: int | None = None  # under which its workers report
-        self.dict_sizes: dict[str, int] = {}  # in its data set, before the loader's first batch
+        self.cache_search: CacheSearch | None = None
         self.known_rows: Iterator[int] = iter(())  # of the coming batches that need no look
         self._first_batches_left = starts_workers * loader.num_workers  # one from each new worker
         # An iterable data set's workers each end on a short batch, so those are counted one by one.
@@ -61,7 +62,9 @@ class LoaderTimer(WaitTimer):
         self.run.waits_for_workers(self.current, self._first_batches_left > 0)
         if self._has_masks:
             self._has_masks = self._faults.attempt(compat.CALLS, partial(padding.read, self.run, batch))
-        if self._rows and left and not (self._has_masks or self._first_batches_left):
+        if search := self.cache_search:
+            self.cache_search = self._faults.attempt(compat.COUNTING, partial(self._look_for_cache, search, iterator))
+        if self._rows and left and not (self._has_masks or self._first_batches_left or self.cache_search):
             self.known_rows, self._batches_left = repeat(self._rows, left - 1) if left > 0 else repeat(self._rows), 1
 
     def end_without_batch(self, exhausted: bool) -> None:
@@ -76,7 +79,6 @@ class LoaderTimer(WaitTimer):
         """At the first batch. Returns how many the pass has left, this one included."""
         if self.current.loader.batch_bytes is None:
             self._faults.attempt(compat.COUNTING, partial(self._weigh, batch))
-            self._faults.attempt(compat.COUNTING, partial(self._look_for_cache, iterator))
         return self._faults.attempt(compat.LENGTHS, partial(self._measure_length, iterator)) or 0
 
     def _weigh(self, batch: Any) -> None:
@@ -86,9 +88,11 @@ class LoaderTimer(WaitTimer):
             self.current, batch_bytes=size_bytes, batch_tensors=len(arrays), batches_on_cuda=on_cuda
         )
 
-    def _look_for_cache(self, iterator: Any) -> None:
-        if name := own_caches.filled_since(self.dict_sizes, compat.setting_of(iterator, "dataset"), self._rows):
+    def _look_for_cache(self, search: CacheSearch, iterator: Any) -> CacheSearch | None:
+        """Returns the search if it has to go on."""
+        if name := search.after_batch(compat.setting_of(iterator, "dataset"), self._rows):
             self.run.loader_described(self.current, own_cache=name)
+        return None if search.is_over else search
 
     def _measure_length(self, iterator: Any) -> int | None:
         sampler = compat.sampler_of(iterator)
@@ -180,8 +184,8 @@ class LoaderHooks:
         earlier: LoaderTimer | None = getattr(iterator, self._attribute, None)
         timer = LoaderTimer(self._context, run, self._names.loader_of(source), starts_workers)
         setattr(iterator, self._attribute, timer)
-        if timer.current.loader.batch_bytes is None:
-            timer.dict_sizes = own_caches.sizes_of_dicts(compat.setting_of(source, "dataset"))
+        if timer.current.loader.batch_bytes is None and not timer.current.loader.num_workers:
+            timer.cache_search = CacheSearch(compat.setting_of(source, "dataset"))
         timer.token = self._workers.starting(run) if starts_workers else earlier.token if earlier else None
         if timer.token:
             self._workers.assign(timer.token, run, timer.current)

@@ -141,6 +141,8 @@ def _take(run: RunRecorder, current: Pass, message: dict[str, Any]) -> None:
         source_lines.report_loading(run, current, CodePosition(*message["position"]), message["seconds"])
     elif "by_thread" in message:
         run.signal_lost("lines_by_thread", message["by_thread"])
+    elif "own_cache" in message:
+        run.loader_described(current, own_cache=message["own_cache"])
     elif "pools" in message:
         run.loader_described(current, thread_pools=message["pools"])
     else:
