@@ -103,6 +103,11 @@ class SourceLine:
     in_step: bool = False  # on a GPU, it lies between the model's input and its loss
     in_inner_loop: bool = False  # it works on tensors, in a loop that does not call the model
 
+    @property
+    def imports(self) -> bool:
+        """That takes long only once, even inside a loop."""
+        return (self.call or "").startswith("importlib.")
+
 
 @dataclass(frozen=True)
 class Stage:

@@ -61,7 +61,8 @@ class RunHistory:
         else:
             if added.active_s > 0:
                 self._keep_pending()
-            pending_s = min(span_s, max(0.0, now - run.started_at - tally.elapsed_s))
+            still_s = max(0.0, now - run.started_at - tally.elapsed_s)
+            pending_s = still_s if still_s < span_s / 2 else span_s  # or it tells mostly of what may prove a pause
             for name, value in readings.items():
                 if value is not None and (is_settled or not name.endswith(series.GPU_UTIL)):
                     self._readings.setdefault(name, Mean()).add(value, span_s - pending_s)

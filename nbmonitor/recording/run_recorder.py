@@ -276,7 +276,7 @@ class RunRecorder:
         """Starts the run, or accounts for the pause before `now`. One that ends in a step holds that step's work."""
         pause_s = now - self.last_at
         # A peek at a batch, or a trial call of the model, can come long before the work itself.
-        is_preparing = not is_update and self._sampled_in_own_lines_s() > pause_s / 2
+        is_preparing = not is_update and self._lately_sampled_s(lambda line: line.kind == "host") > pause_s / 2
         if is_preparing and not (self.forwards or self.updates):
             usual_step_s = 0.0
         if self.started_at is None:
@@ -289,12 +289,15 @@ class RunRecorder:
         elif pause_s > max(GAP_S, 3 * usual_step_s):
             self._leave_out(between_s=pause_s - usual_step_s)
             self.resumed_at = now
+        elif (importing_s := self._lately_sampled_s(lambda line: line.imports)) > max(SLOW_FIRST_STEP_S, pause_s / 2):
+            self._leave_out(warmup_s=min(pause_s, max(importing_s, pause_s - usual_step_s)))
+            self.resumed_at = now
         self.last_at = now
 
-    def _sampled_in_own_lines_s(self) -> float:
+    def _lately_sampled_s(self, counts: Callable[[SourceLine], bool]) -> float:
         """Since the run last moved on."""
         pending = list(self._pending_s.items()) if self._pending_since[0] == self.last_at else []
-        return sum(seconds for key, seconds in pending if (line := self.source_lines.get(key)) and line.kind == "host")
+        return sum(seconds for key, seconds in pending if (line := self.source_lines.get(key)) and counts(line))
 
     def _leave_out(self, between_s: float = 0.0, warmup_s: float = 0.0) -> None:
         self._left_out = _LeftOut(self._left_out.between_s + between_s, self._left_out.warmup_s + warmup_s)

@@ -247,6 +247,30 @@ def test_a_reading_counts_whole_though_its_poll_fell_inside_a_step():
     assert run["time_s"]["compute"] == pytest.approx(run["duration_s"] / 2, rel=0.03)
 
 
+def test_a_reading_that_is_mostly_of_a_gap_is_not_the_steps():
+    player = Player("cuda:0")
+    for stretch in range(2):
+        for _ in range(11):
+            player.spend("forward", 0.05)
+            player.run.step(updates=1)
+        for poll in range(2, 14) if stretch == 0 else ():
+            player.now = poll / 2 + 0.1
+            player.recorder.add(player.now - 0.55, player.now, {series.of_gpu(0, series.GPU_UTIL): 10.0})
+    assert player.summary()["time_s"]["compute"] is None
+
+
+@pytest.mark.parametrize(("call", "warmup_s"), [("importlib._find_and_load", 3.0), ("torch.save", 0.0)])
+def test_a_long_import_inside_the_loop_is_warm_up(call, warmup_s):
+    player = Player()
+    player.run.line_found("once", replace(player.run.source_lines["log"], call=call))
+    player.epoch(0.0, 0.1)
+    player.spend("once", 3.0)
+    player.epoch(0.0, 0.1)
+    run = player.summary()
+    assert run["time_s"]["warmup"] == pytest.approx(warmup_s)
+    assert run["verdict"] == ("compute-bound" if warmup_s else "host-bound")
+
+
 def test_an_earlier_releases_share_of_waiting_is_still_read_as_the_hosts():
     run = recordings.run(wait_s=60.0, idle_s=20.0, util=80.0, readings={series.WAITING: 0.5})
     assert recordings.judged(run)["time_s"]["compute"] == pytest.approx(80 * (1 - 0.6) / (1 - 0.5))

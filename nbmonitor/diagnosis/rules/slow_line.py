@@ -99,7 +99,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             cost_model.speedup(analysis, line.share * wait.data_s),
             location=line.site.location,
         )
-    named = [line for line in analysis.host_lines if line.is_named and not _imports(line)]
+    named = [line for line in analysis.host_lines if line.is_named and not line.site.imports]
     lines = [line for line in named if line.site.kind in ("host", "sync") or line.site.feeds_model]
     costly = [line for line in lines[:MOST_LINES] if analysis.is_worth_advice(line.seconds)]
     causes = {line: line.cause for line in costly}
@@ -172,11 +172,6 @@ def _copying(analysis: RunAnalysis) -> Iterator[Finding]:
             speedup=cost_model.gain_in_loop(analysis, seconds, doubt=0.4),
             cause=line.cause,
         )
-
-
-def _imports(line: LineCost) -> bool:
-    """That takes long only once, even inside a loop."""
-    return (line.site.call or "").startswith("importlib.")
 
 
 def _of_loading(line: LineCost) -> str:
