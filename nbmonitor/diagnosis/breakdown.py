@@ -123,6 +123,10 @@ class Breakdown:
         ]
         return sorted(waits, key=lambda wait: -wait.total_s)
 
+    @property
+    def main_wait(self) -> LoaderWait | None:
+        return next((wait for wait in self.waits if wait.loader.name == self.tally.main_loader), None)
+
     def _loading_seconds(self, name: str) -> dict[str, float]:
         """By line. With workers, the loop waits either for their lines or for the sampler's, which it runs itself."""
         loader, tally, sites = self.run.loaders[name], self.tally.loaders[name], self.run.sites

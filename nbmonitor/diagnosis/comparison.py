@@ -164,9 +164,8 @@ def _with_one_time_cost(compared: Comparison, before: Run, after: Run) -> Compar
 
 
 def _epochs(run: Run) -> float | None:
-    """The passes over the loader that gave the most batches. One of unknown length counts only once it is over."""
-    name = max(run.total.loaders, key=lambda name: run.total.loaders[name].batches, default=None)
-    if name is None:
+    """The passes over its main loader. One of unknown length counts only once it is over."""
+    if (name := run.total.main_loader) is None:
         return None
     tally, length = run.total.loaders[name], run.loaders[name].length
     return tally.batches / length if length else None if run.live else tally.passes
@@ -178,8 +177,8 @@ def _subject(finding: Finding) -> tuple[str, str]:
 
 
 def _settings_followed(finding: Finding, before: Run, after: Run) -> bool:
-    old = before.loaders.get(finding.loader or "")
-    new = after.loaders.get(finding.loader or "") or next(iter(after.loaders.values()), None)
+    old = before.loaders.get(finding.loader or before.total.main_loader or "")
+    new = after.loaders.get(finding.loader or "") or after.loaders.get(after.total.main_loader or "")
     return any(
         _is_towards(getattr(old, name, None), getattr(new, name, None), advised)
         for name, advised in (finding.settings or {}).items()

@@ -39,7 +39,7 @@ def headline(analysis: RunAnalysis, findings: list[Finding]) -> str:
     is_quiet = analysis.verdict == "compute-bound" and all(each.severity == "info" for each in findings)
     if not (waste or analysis.verdict in ("unknown", "not-on-gpu")):
         sentence += _about_warming_up(analysis)
-    return sentence + (gaps or _about_preparing(analysis) or _what_was_checked(analysis, findings) * is_quiet)
+    return sentence + (gaps or _about_other_code(analysis) or _what_was_checked(analysis, findings) * is_quiet)
 
 
 def _what_was_checked(analysis: RunAnalysis, findings: list[Finding]) -> str:
@@ -79,11 +79,18 @@ def _about_warming_up(analysis: RunAnalysis) -> str:
     return " (warming up is not counted)" * (analysis.tally.warmup_s > NOTICED_WARMUP * analysis.tally.elapsed_s)
 
 
-def _about_preparing(analysis: RunAnalysis) -> str:
-    seconds, total_s = activities.activities(analysis).preparing, analysis.run.total_s
-    if seconds < max(LONG_PREPARING_S, total_s / 2):
-        return ""
-    return f". Preparing took {words.duration(seconds)}, which is {words.percent(seconds / total_s)} of the whole time"
+def _about_other_code(analysis: RunAnalysis) -> str:
+    """The verdict is only about the steps, which may be the smaller part."""
+    run = analysis.run
+    parts = {
+        "Preparing took": activities.activities(analysis).preparing,
+        f"The code after the last step {'has taken' if run.live else 'took'}": (run.closing_s or 0.0) * run.trains,
+    }
+    for took, seconds in parts.items():
+        if seconds >= max(LONG_PREPARING_S, run.total_s / 2):
+            share = words.percent(seconds / run.total_s)
+            return f". {took} {words.duration(seconds)}, which is {share} of the whole time"
+    return ""
 
 
 def _about_the_gaps(analysis: RunAnalysis) -> str:

@@ -15,6 +15,7 @@ LOADER_CALLS: dict[str | None, tuple[str, str, tuple[str, ...]]] = {
     "fastai": ("dataloaders", "", ("num_workers", "pin_memory", "batch_size")),
 }
 BATCH_SIZE = {"transformers": "per_device_train_batch_size", "fastai": "bs"}
+EVALUATION_BATCH_SIZE = {"transformers": "per_device_eval_batch_size", "fastai": "val_bs"}
 JAX_TO = (
     "Remove any `JAX_PLATFORMS=cpu` or `jax.default_device`. If `jax.devices()` then lists no {device}, run "
     '`pip install -U "jax[{extra}]"`. Restart Python.'
@@ -88,11 +89,10 @@ def can_set(loader: Loader, setting: str) -> bool:
     )
 
 
-def loader_call(loader: Loader, settings: dict[str, object]) -> str:
+def loader_call(loader: Loader, settings: dict[str, object], evaluates: bool = False) -> str:
     call, prefix, _ = LOADER_CALLS.get(loader.trainer, ("DataLoader", "", ()))
-    names = {name: prefix + name for name in settings} | {
-        "batch_size": BATCH_SIZE.get(loader.trainer or "", "batch_size")
-    }
+    batch_size = (EVALUATION_BATCH_SIZE if evaluates else BATCH_SIZE).get(loader.trainer or "", "batch_size")
+    names = {name: prefix + name for name in settings} | {"batch_size": batch_size}
     return f"`{call}(..., {', '.join(f'{names[name]}={value!r}' for name, value in settings.items())})`"
 
 

@@ -167,6 +167,12 @@ class Tally:
     def samples(self) -> int:
         return sum(loader.samples for loader in self.loaders.values())
 
+    @property
+    def main_loader(self) -> str | None:
+        """The one that was trained on most, or else that gave the most batches."""
+        counts = {name: (each.trained_on, each.batches) for name, each in self.loaders.items()}
+        return max(counts, key=counts.__getitem__, default=None)
+
     def mean(self, series: str) -> float | None:
         return self.readings[series].value if series in self.readings else None
 

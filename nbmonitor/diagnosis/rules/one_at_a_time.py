@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbmonitor.diagnosis import cost_model, library_advice, throughput, words
+from nbmonitor.diagnosis import activities, cost_model, library_advice, throughput, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
-from nbmonitor.diagnosis.results import Finding
+from nbmonitor.diagnosis.results import Finding, Speedup
 from nbmonitor.recording import series
 
 # Judgements: the least examples to judge by, the batch to advise, and what padding adds to the tokens of one.
@@ -14,6 +14,8 @@ ENOUGH_EXAMPLES, BATCH, PADDED = 5, 16, 1.3
 # Judgements: a call on something other than text has room for more if it is this short, or leaves the GPU so idle.
 SHORT_CALL_S, BUSY_GPU = 0.005, 0.6
 SMALL_CALLS_GAIN, WORTH_BATCHING = 6.0, 1.3  # the first is assumed, not measured
+SLOWER = 2.0  # a judgement: how many times as long as training on an example its evaluation must take
+AROUND_CALLS = 1.5  # a judgement: how many times as long a small call takes with its copy and its read-out
 ADVICE = {
     "generate": 'Give `generate` {size} prompts at a time: `tokenizer(prompts, return_tensors="pt", padding=True, '
     'padding_side="left")`. If the tokenizer has no padding token, set `tokenizer.pad_token = tokenizer.eos_token`.',
@@ -27,8 +29,42 @@ BY_HAND = "Give the model {size} examples in each call, such as with `DataLoader
 
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
+    if analysis.runs_a_model:
+        yield from _beside_training(analysis.whole) if analysis.run.total.updates else _in_inference(analysis)
+
+
+def _beside_training(whole: RunAnalysis) -> Iterator[Finding]:
+    """Calls are no longer looked at by then. The training shows what an example costs, and what batch fits."""
+    training = whole.main_wait
+    if training is None or not training.tally.trained_on or (size := training.loader.batch_size or 0) < 2:
+        return
+    trained_s, example_bytes = training.use_s / size, (training.loader.batch_bytes or 0) / size
+    for wait in whole.waits:
+        loader, tally = wait.loader, wait.tally
+        is_single = tally.only_evaluates and loader.batch_size == 1 and tally.batches >= size
+        # Larger examples, such as whole images after training on patches, go one by one for a reason.
+        if not (is_single and 0 < (loader.batch_bytes or 0) <= example_bytes and wait.use_s >= SLOWER * trained_s):
+            continue
+        # The rest of the loop may do its work once for each call, or for each example.
+        parts_s = (AROUND_CALLS * tally.forward_s, tally.forward_s / 2)
+        saved_s = [min(each * (1 - 1 / size), tally.step_s - tally.batches * trained_s) for each in parts_s]
+        gain = Speedup(*(cost_model.speedup(whole, each).expected for each in (*saved_s, tally.in_use_s)))
+        call = library_advice.loader_call(loader, {"batch_size": size}, evaluates=True)
+        if cost_model.is_worth_a_change(gain):
+            yield wait.finding(
+                f"{loader.label} gives the model one example at a time",
+                f"It has done so {words.count(tally.batches, 'time')}, for {words.duration(wait.use_s)} each. In the "
+                f"batches of {training.loader.label}, an example takes only {words.duration(trained_s)} to train on.",
+                f"If its examples have the same shape, use {call}."
+                + " Then check that your loop takes all the results of each batch." * (not loader.trainer),
+                gain,
+                cause=activities.EVALUATING,
+            )
+
+
+def _in_inference(analysis: RunAnalysis) -> Iterator[Finding]:
     run, calls, work = analysis.run, analysis.run.total.calls, analysis.run.work
-    if not analysis.runs_a_model or run.total.updates or calls.single < max(ENOUGH_EXAMPLES, 0.9 * calls.begun):
+    if calls.single < max(ENOUGH_EXAMPLES, 0.9 * calls.begun):
         return
     if not run.inputs_independent or _fills_memory(analysis):
         return

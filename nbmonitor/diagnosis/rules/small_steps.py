@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nbmonitor.diagnosis import cost_model, library_advice, words
-from nbmonitor.diagnosis.analysis import RunAnalysis
+from nbmonitor.diagnosis import activities, cost_model, library_advice, words
+from nbmonitor.diagnosis.analysis import WORTH_ADVICE, RunAnalysis
 from nbmonitor.diagnosis.loader_wait import LoaderWait
 from nbmonitor.diagnosis.results import Finding
 from nbmonitor.recording.records import SourceLine
@@ -25,13 +25,14 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     is_likely = not sees_launches and step_s < SHORT_STEP_S and seconds >= (analysis.time.host or 0.0) / 2
     if not (analysis.waits_for_launches or is_likely):
         return
-    busiest = max(analysis.waits, key=lambda wait: wait.tally.batches, default=None)
-    loader = busiest.loader if busiest and _keeps_its_batch_size(busiest) else None
-    settings: dict[str, object] | None = None
-    larger = f"batches {GROWTH} times as large"
-    if loader and loader.batch_size and library_advice.can_set(loader, "batch_size"):
-        settings = {"batch_size": GROWTH * loader.batch_size}
-        larger = library_advice.loader_call(loader, settings)
+    # Larger batches of the training do nothing for the launches of its evaluation.
+    shares = [(wait, _share_of_launches(wait, analysis)) for wait in analysis.waits if wait.tally.only_evaluates]
+    evaluating = min(1.0, sum(share for _, share in shares)) if analysis.tally.updates else 0.0
+    if evaluating >= 0.5:
+        yield _in_evaluation(analysis, *max(shares, key=lambda each: each[1]))
+        return
+    seconds *= 1 - evaluating
+    larger, settings = _larger_batches(analysis.main_wait)
     fewer = library_advice.FEWER_LAUNCHES.get(analysis.run.framework, '`torch.compile(model, mode="reduce-overhead")`')
     run = analysis.run
     # Each new length of a text would be compiled anew, a second derivative raises, and loose weights have no `model`.
@@ -45,13 +46,42 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         f"The steps are too small to fill the {analysis.device}",
         f"A step takes {words.duration(step_s)}, and the {analysis.device} works for "
         f"{words.duration((analysis.time.compute or 0.0) / analysis.steps)} of it. "
-        f"{'Most of the' if analysis.is_worth_advice(lines_s) else 'The'} rest goes to launching kernels.",
+        f"{'Most of the' if analysis.is_worth_advice(lines_s) else 'The'} rest goes to launching kernels."
+        + " These times include the evaluation."
+        * (evaluating >= WORTH_ADVICE),
         f"If memory {'and the learning rate allow' if analysis.run.total.updates else 'allows'}, use {larger}."
         + f" Otherwise try {fewer}." * (not (run.compiled or is_unfit)),
         settings=settings,
         speedup=replace(gain, high=most.high),
     )
     yield _naming_the_loop(finding, loop) if (loop := analysis.run.work.inner_loop) else finding
+
+
+def _share_of_launches(wait: LoaderWait, analysis: RunAnalysis) -> float:
+    is_known = analysis.launching_s and analysis.run.framework == "torch"
+    return min(1.0, wait.tally.forward_s / analysis.launching_s) if is_known else 0.0
+
+
+def _in_evaluation(analysis: RunAnalysis, wait: LoaderWait, share: float) -> Finding:
+    seconds, (larger, settings) = share * analysis.unexplained_idle_s, _larger_batches(wait)
+    return wait.finding(
+        f"The batches of {wait.loader.label} are too small to fill the {analysis.device}",
+        f"The model is only evaluated on them. Launching its kernels leaves the {analysis.device} idle for "
+        f"{analysis.part_of_run(seconds)}.",
+        f"If memory allows, use {larger} there.",
+        cost_model.speedup(analysis, seconds * (1 - 1 / GROWTH), 0.4),
+        settings=settings,
+        cause=activities.EVALUATING,
+    )
+
+
+def _larger_batches(wait: LoaderWait | None) -> tuple[str, dict[str, object] | None]:
+    """In words, and as settings."""
+    size = wait and _keeps_its_batch_size(wait) and wait.loader.batch_size
+    if not (wait and size and library_advice.can_set(wait.loader, "batch_size")):
+        return f"batches {GROWTH} times as large", None
+    settings: dict[str, object] = {"batch_size": GROWTH * size}
+    return library_advice.loader_call(wait.loader, settings, wait.tally.only_evaluates), settings
 
 
 def _keeps_its_batch_size(wait: LoaderWait) -> bool:
