@@ -105,6 +105,12 @@ def test_a_cache_that_each_worker_fills_for_itself_is_to_be_filled_beforehand(pe
     assert ("loses that" in advice) is not persistent
 
 
+@pytest.mark.parametrize(("updates", "said"), [(125, "8 batches for each update, make that 2"), (500, "learning rate")])
+def test_larger_batches_keep_the_size_of_an_accumulated_update(updates, said):
+    made = looping(12, 3.0, forward=2, backward=1)
+    assert said in finding(judged(replace(made, total=replace(made.total, updates=updates))), "small-steps")["fix"]
+
+
 def test_the_line_comes_first_with_its_place_its_advice_and_its_gain():
     first, *others = judged(loading(70, 30, line=0.82), on=machine(cores=2))["findings"]
     assert first["title"] == "82% of loading: `rows = df[df.id == key]`"

@@ -255,7 +255,7 @@ def test_a_reading_that_is_mostly_of_a_gap_is_not_the_steps():
             player.run.step(updates=1)
         for poll in range(2, 14) if stretch == 0 else ():
             player.now = poll / 2 + 0.1
-            player.recorder.add(player.now - 0.55, player.now, {series.of_gpu(0, series.GPU_UTIL): 10.0})
+            player.recorder.add(player.now - 0.6, player.now, {series.of_gpu(0, series.GPU_UTIL): 10.0})
     assert player.summary()["time_s"]["compute"] is None
 
 

@@ -49,12 +49,21 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         f"{'Most of the' if analysis.is_worth_advice(lines_s) else 'The'} rest goes to launching kernels."
         + " These times include the evaluation."
         * (evaluating >= WORTH_ADVICE),
-        f"If memory {'and the learning rate allow' if analysis.run.total.updates else 'allows'}, use {larger}."
-        + f" Otherwise try {fewer}." * (not (run.compiled or is_unfit)),
+        _advice(analysis, larger) + f" Otherwise try {fewer}." * (not (run.compiled or is_unfit)),
         settings=settings,
         speedup=replace(gain, high=most.high),
     )
     yield _naming_the_loop(finding, loop) if (loop := analysis.run.work.inner_loop) else finding
+
+
+def _advice(analysis: RunAnalysis, larger: str) -> str:
+    updates, main = analysis.tally.updates, analysis.main_wait
+    if updates and main and (batches := round(main.tally.batches / updates)) >= GROWTH and batches % GROWTH == 0:
+        return (
+            f"If memory allows, use {larger}. If you add up the gradients of {batches} batches for each update, make "
+            f"that {batches // GROWTH}, so that an update sees as many examples as before."
+        )
+    return f"If memory {'and the learning rate allow' if analysis.run.total.updates else 'allows'}, use {larger}."
 
 
 def _share_of_launches(wait: LoaderWait, analysis: RunAnalysis) -> float:
