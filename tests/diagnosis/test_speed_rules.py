@@ -105,10 +105,15 @@ def test_a_cache_that_each_worker_fills_for_itself_is_to_be_filled_beforehand(pe
     assert ("loses that" in advice) is not persistent
 
 
-@pytest.mark.parametrize(("updates", "said"), [(125, "8 batches for each update, make that 2"), (500, "learning rate")])
+@pytest.mark.parametrize(("updates", "said"), [(125, "after 2 batches instead of 8"), (500, "learning rate")])
 def test_larger_batches_keep_the_size_of_an_accumulated_update(updates, said):
     made = looping(12, 3.0, forward=2, backward=1)
     assert said in finding(judged(replace(made, total=replace(made.total, updates=updates))), "small-steps")["fix"]
+
+
+def test_workers_that_only_ever_give_their_first_batches_show_no_wait_of_nothing():
+    evidence = finding(judged(loading(20, 30, 2, counts=RESTARTS)), "slow-loader")["evidence"]
+    assert evidence == "Starting and stopping workers took 40.0 s."
 
 
 def test_the_line_comes_first_with_its_place_its_advice_and_its_gain():

@@ -39,11 +39,14 @@ def _evidence(wait: LoaderWait) -> str:
         return f"The loop waits {each} for each batch."
     if not loader.num_workers:
         return f"Each batch takes {each} to load, in the training process itself: there are no workers."
+    starting = f"Starting and stopping workers took {words.duration(wait.start_s)}."
+    if not tally.wait.host_s:  # no pass went beyond its workers' first batches
+        return starting
     text = f"The loop waits {each} for each batch from {words.count(loader.num_workers, 'worker')}."
     if tally.queue.value is not None:
         text += f" On average they had {tally.queue.value:.1f} batches ready, with room for {loader.queue_capacity}."
     if wait.has_full_queue and wait.data_s > wait.start_s:
         text += " So they keep up, and the time goes to the sampler or to taking batches over from them."
     if wait.start_s >= wait.data_s / 4:
-        text += f" Starting and stopping workers took {words.duration(wait.start_s)}."
+        text += f" {starting}"
     return text

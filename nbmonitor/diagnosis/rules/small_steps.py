@@ -59,10 +59,8 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
 def _advice(analysis: RunAnalysis, larger: str) -> str:
     updates, main = analysis.tally.updates, analysis.main_wait
     if updates and main and (batches := round(main.tally.batches / updates)) >= GROWTH and batches % GROWTH == 0:
-        return (
-            f"If memory allows, use {larger}. If you add up the gradients of {batches} batches for each update, make "
-            f"that {batches // GROWTH}, so that an update sees as many examples as before."
-        )
+        fewer = words.count(batches // GROWTH, "batch")
+        return f"If memory allows, use {larger}, and update the weights after {fewer} instead of {batches}."
     return f"If memory {'and the learning rate allow' if analysis.run.total.updates else 'allows'}, use {larger}."
 
 
