@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from types import FrameType, ModuleType
 
 import torch
@@ -26,7 +27,7 @@ from nbmonitor.recording.tally import AHEAD, EXCHANGE, HIDDEN, LONG_CALL, STREAM
 INSPECT_AT = (1, 3, 20)
 BATCHES_WITHOUT_MODEL = 3  # judgement: by then a module or an optimizer would have been seen
 TENSOR_LIBRARIES = ("torch.", "einops.")
-UNREAD = (0, LineValues())
+UNREAD = LineValues()
 FILE_FUNCTIONS = ("torch.save", "torch.load")
 # These convert or gather data on the host, so the cure is not to move it to the GPU first.
 GATHERS = re.compile(r"torch\.(tensor|as_tensor|\w*Tensor|cat|concat|[vh]?stack)$")
@@ -39,9 +40,10 @@ class TorchLoop(LoopLines):
         self.begin()
 
     def begin(self) -> None:
-        self._lines: dict[tuple[str, int], tuple[int, LineValues]] = {}  # each with the number of its samples
+        self._lines: dict[tuple[str, int], LineValues] = {}
         self._plain_lines: dict[tuple[str, int], bool] = {}  # inside a model on a GPU, where they launch nothing
-        self._parts: dict[tuple[str, int, int], tuple[int, LineKind | None]] = {}  # of lines, by instruction
+        self._parts: dict[tuple[str, int, int], LineKind | None] = {}  # of lines, by instruction
+        self._samples = Counter[object]()  # of each line and each part
         self._readers: tuple[LoopFlow, Evaluation] | None = None
         self._look_at_batch = BATCHES_WITHOUT_MODEL
         self._graph_on_cpu: CodePosition | None = None  # a line whose work on the CPU has a backward pass too
@@ -64,7 +66,7 @@ class TorchLoop(LoopLines):
         return key
 
     def _values_of(self, sample: StackSample) -> LineValues:
-        return self._lines.get(sample.position[:2], UNREAD)[1]
+        return self._lines.get(sample.position[:2], UNREAD)
 
     def _key(self, run: RunRecorder, sample: StackSample) -> str:
         if sample.role is Role.UNSEEN:
@@ -124,7 +126,7 @@ class TorchLoop(LoopLines):
             if device:
                 run.step()
                 run.models_placed((Model("model", {str(device): 0}, is_unnamed=True),), device.type)
-                self._lines = {}
+                self._lines, self._samples = {}, Counter()
 
     def _gpu_is_busy(self, run: RunRecorder, sample: StackSample) -> bool:
         return sample.here is not None and any(
@@ -142,32 +144,32 @@ class TorchLoop(LoopLines):
         if sample.code is None:
             return "host"
         place = sample.position[:2]
-        count, values = self._lines.get(place, UNREAD)
-        if frame := sample.frame:
-            if count + 1 in INSPECT_AT:
-                with unobserved():
-                    values = values_on(frame, sample.position.line, on_gpu)
-                    if sample.role is Role.FORWARD and self._plain_lines.get(place, True):
-                        self._plain_lines[place] = values.kind == "host" and is_plain_python(operands(frame, place[1]))
-                    if values.kind == "cpu-tensors" and count and extends_graph(frame, place[1]):
-                        self._graph_on_cpu = sample.position
-            self._lines[place] = (count + 1, values)
-        elif not count and _may_use_tensors(sample, on_gpu):
+        is_new = place not in self._lines
+        if frame := self._frame_to_inspect(sample, place):
+            with unobserved():
+                values = self._lines[place] = values_on(frame, sample.position.line, on_gpu)
+                if sample.role is Role.FORWARD and self._plain_lines.get(place, True):
+                    self._plain_lines[place] = values.kind == "host" and is_plain_python(operands(frame, place[1]))
+                if values.kind == "cpu-tensors" and not is_new and extends_graph(frame, place[1]):
+                    self._graph_on_cpu = sample.position
+        elif is_new and _may_use_tensors(sample, on_gpu):
             return None
-        return values.kind
+        return self._values_of(sample).kind
 
     def _kind_on_cpu(self, sample: StackSample) -> LineKind | None:
         """Of the part of its line that the sample fell on, such as the first call of `torch.randn(n).to(device)`."""
         values, part = self._values_of(sample), (*sample.position[:2], sample.instruction)
         if not (values.kind == "copy" or values.has_arrays or values.makes_tensor):
             return None
-        count, kind = self._parts.get(part, (0, None))
-        if frame := sample.frame:
-            if count + 1 in INSPECT_AT:
-                with unobserved():
-                    kind = kind_on_cpu(frame, sample.instruction, values.kind == "copy")
-            self._parts[part] = (count + 1, kind)
-        return kind
+        if frame := self._frame_to_inspect(sample, part):
+            with unobserved():
+                self._parts[part] = kind_on_cpu(frame, sample.instruction, values.kind == "copy")
+        return self._parts.get(part)
+
+    def _frame_to_inspect(self, sample: StackSample, place: object) -> FrameType | None:
+        frame = sample.frame
+        self._samples[place] += frame is not None
+        return frame if self._samples[place] in INSPECT_AT else None
 
 
 def _with_callee(sample: StackSample) -> StackSample:
