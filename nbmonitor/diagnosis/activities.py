@@ -9,7 +9,7 @@ from nbmonitor.recording.records import PausedLine, Run, SourceLine
 MOST_LINES, LEAST_SHARE = 3, 0.02  # judgements: for each activity, and of the cell
 MUCH_EVALUATING = 0.35  # a judgement, as a share of the run
 IN_MODEL = "forward"
-EVALUATING = "evaluating"  # the cause of the findings that would shorten it
+EVALUATION_CAUSE = "frequent-evaluation"  # shared by the findings that would shorten an evaluation
 
 
 def evaluating_s(analysis: RunAnalysis) -> float:

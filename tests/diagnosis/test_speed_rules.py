@@ -9,7 +9,7 @@ from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.summary import summarize
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Loader, Location, MeasuredFix, Model, Rank, SourceLine
-from nbmonitor.recording.tally import Load, LoaderTally, Mean, Wait
+from nbmonitor.recording.tally import Calls, Load, LoaderTally, Mean, Wait
 from nbmonitor.views import text
 from tests.support.recordings import GIB, T4S, judged, machine, recording, run
 from tests.support.results import codes, finding
@@ -105,10 +105,14 @@ def test_a_cache_that_each_worker_fills_for_itself_is_to_be_filled_beforehand(pe
     assert ("loses that" in advice) is not persistent
 
 
-@pytest.mark.parametrize(("updates", "said"), [(125, "after 2 batches instead of 8"), (500, "learning rate")])
-def test_larger_batches_keep_the_size_of_an_accumulated_update(updates, said):
-    made = looping(12, 3.0, forward=2, backward=1)
-    assert said in finding(judged(replace(made, total=replace(made.total, updates=updates))), "small-steps")["fix"]
+@pytest.mark.parametrize(
+    ("updates", "backward_passes", "said"),
+    [(125, 8, "after 2 batches instead of 8"), (125, 1, "learning rate"), (500, 2, "learning rate")],
+)
+def test_larger_batches_keep_the_size_of_an_accumulated_update(updates, backward_passes, said):
+    made, calls = looping(12, 3.0, forward=2, backward=1), Calls(with_graph=7 * backward_passes, updates=7)
+    made = replace(made, total=replace(made.total, updates=updates, calls=calls))
+    assert said in finding(judged(made), "small-steps")["fix"]
 
 
 def test_workers_that_only_ever_give_their_first_batches_show_no_wait_of_nothing():

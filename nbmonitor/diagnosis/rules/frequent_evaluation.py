@@ -54,5 +54,5 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         advice + "".join(SINGLE.format(name=name) for name in loaders if _takes_one_at_a_time(run, name)),
         location=line.location if line else None,
         speedup=cost_model.speedup(whole, seconds * (1 - 1 / rarer), doubt=0.3) if is_frequent else None,
-        cause=activities.EVALUATING,
+        cause=activities.EVALUATION_CAUSE,
     )

@@ -58,7 +58,7 @@ def _beside_training(whole: RunAnalysis) -> Iterator[Finding]:
                 f"If its examples have the same shape, use {call}."
                 + " Then check that your loop takes all the results of each batch." * (not loader.trainer),
                 gain,
-                cause=activities.EVALUATING,
+                cause=activities.EVALUATION_CAUSE,
             )
 
 

@@ -32,7 +32,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         yield _in_evaluation(analysis, *max(shares, key=lambda each: each[1]))
         return
     seconds *= 1 - evaluating
-    larger, settings = _larger_batches(analysis.main_wait)
+    larger, settings = _larger_batches(analysis.main_wait, evaluates=not analysis.run.total.updates)
     fewer = library_advice.FEWER_LAUNCHES.get(analysis.run.framework, '`torch.compile(model, mode="reduce-overhead")`')
     run = analysis.run
     # Each new length of a text would be compiled anew, a second derivative raises, and loose weights have no `model`.
@@ -41,14 +41,13 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     other_s = sum(line.seconds for line in analysis.host_lines if not line.site.feeds_model)
     gain, most = (cost_model.gain_in_loop(analysis, s * (1 - 1 / GROWTH), 0.4) for s in (seconds, seconds + other_s))
     lines_s = sum(line.seconds for line in analysis.host_lines)
+    included = " These times include the evaluation." * (evaluating >= WORTH_ADVICE)
     finding = Finding(
         "warning",
         f"The steps are too small to fill the {analysis.device}",
         f"A step takes {words.duration(step_s)}, and the {analysis.device} works for "
         f"{words.duration((analysis.time.compute or 0.0) / analysis.steps)} of it. "
-        f"{'Most of the' if analysis.is_worth_advice(lines_s) else 'The'} rest goes to launching kernels."
-        + " These times include the evaluation."
-        * (evaluating >= WORTH_ADVICE),
+        f"{'Most of the' if analysis.is_worth_advice(lines_s) else 'The'} rest goes to launching kernels.{included}",
         _advice(analysis, larger) + f" Otherwise try {fewer}." * (not (run.compiled or is_unfit)),
         settings=settings,
         speedup=replace(gain, high=most.high),
@@ -57,11 +56,14 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
 
 
 def _advice(analysis: RunAnalysis, larger: str) -> str:
-    updates, main = analysis.tally.updates, analysis.main_wait
-    if updates and main and (batches := round(main.tally.batches / updates)) >= GROWTH and batches % GROWTH == 0:
+    total, calls = analysis.run.total, analysis.run.total.calls
+    main = total.loaders.get(total.main_loader or "")
+    batches = round(main.batches / total.updates) if main and total.updates else 0
+    accumulates = batches and calls.with_graph >= (batches - 1) * calls.updates > 0  # as the first updates showed
+    if accumulates and batches % GROWTH == 0:
         fewer = words.count(batches // GROWTH, "batch")
         return f"If memory allows, use {larger}, and update the weights after {fewer} instead of {batches}."
-    return f"If memory {'and the learning rate allow' if analysis.run.total.updates else 'allows'}, use {larger}."
+    return f"If memory {'and the learning rate allow' if total.updates else 'allows'}, use {larger}."
 
 
 def _share_of_launches(wait: LoaderWait, analysis: RunAnalysis) -> float:
@@ -70,7 +72,7 @@ def _share_of_launches(wait: LoaderWait, analysis: RunAnalysis) -> float:
 
 
 def _in_evaluation(analysis: RunAnalysis, wait: LoaderWait, share: float) -> Finding:
-    seconds, (larger, settings) = share * analysis.unexplained_idle_s, _larger_batches(wait)
+    seconds, (larger, settings) = share * analysis.unexplained_idle_s, _larger_batches(wait, evaluates=True)
     return wait.finding(
         f"The batches of {wait.loader.label} are too small to fill the {analysis.device}",
         f"The model is only evaluated on them. Launching its kernels leaves the {analysis.device} idle for "
@@ -78,17 +80,17 @@ def _in_evaluation(analysis: RunAnalysis, wait: LoaderWait, share: float) -> Fin
         f"If memory allows, use {larger} there.",
         cost_model.speedup(analysis, seconds * (1 - 1 / GROWTH), 0.4),
         settings=settings,
-        cause=activities.EVALUATING,
+        cause=activities.EVALUATION_CAUSE,
     )
 
 
-def _larger_batches(wait: LoaderWait | None) -> tuple[str, dict[str, object] | None]:
+def _larger_batches(wait: LoaderWait | None, evaluates: bool) -> tuple[str, dict[str, object] | None]:
     """In words, and as settings."""
     size = wait and _keeps_its_batch_size(wait) and wait.loader.batch_size
     if not (wait and size and library_advice.can_set(wait.loader, "batch_size")):
         return f"batches {GROWTH} times as large", None
     settings: dict[str, object] = {"batch_size": GROWTH * size}
-    return library_advice.loader_call(wait.loader, settings, wait.tally.only_evaluates), settings
+    return library_advice.loader_call(wait.loader, settings, evaluates), settings
 
 
 def _keeps_its_batch_size(wait: LoaderWait) -> bool:
