@@ -17,7 +17,8 @@ WORTH_SEARCHING = 0.15  # of recent samples: the share of the time from which a 
 HARDLY_BLOCKED, BLOCKED_AMONG = 0.05, 200
 RARER = 8  # judgement: a thread that is hardly ever blocked is looked at this many times more rarely
 RARER_IF_LINES_RUN = 3  # timed against a stopwatch: at twice this, a share could be off by 9 points after 2 s
-USUAL_COST_S = 0.0006  # timed on a shallow stack at 0.2 to 0.55 ms; each frame adds some microseconds
+# The most of the time that a sampler may take. At the fastest rate, a shallow stack was timed at up to this much.
+MOST_COST = 0.15
 
 _chance = random.Random()  # our own, so that the user's random state stays as it is
 
@@ -63,9 +64,8 @@ class Pace:
         is_searching = self._of_interest >= WORTH_SEARCHING
         samples, least_s = (WHILE_SEARCHING, FASTEST_S) if is_searching else (WHILE_HEALTHY, FASTEST_WHILE_HEALTHY_S)
         age_s = time.monotonic() - self._began_at
-        # Costly samples, as under a deep stack, are taken so much more rarely that the run pays no more for them.
-        rarer = max(USUAL_COST_S, self.signal_cost.usual_s, self.thread_cost.usual_s) / USUAL_COST_S
-        return min(SLOWEST_S, rarer * max(least_s, age_s / samples * max(1.0, age_s / YOUNG_S)))
+        affordable_s = max(self.signal_cost.usual_s, self.thread_cost.usual_s) / MOST_COST
+        return min(SLOWEST_S, max(least_s, affordable_s, age_s / samples * max(1.0, age_s / YOUNG_S)))
 
     def blocked_slot_s(self, blocked_share: float) -> float:
         """A look for blocked time takes the GIL from running code, so it keeps up only where a slow line blocks."""

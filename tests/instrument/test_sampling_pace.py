@@ -46,13 +46,16 @@ def test_each_kind_of_time_is_sampled_often_only_where_a_slow_line_spends_it(ste
 
 
 @pytest.mark.parametrize("sampler", ["signal_cost", "thread_cost"])
-@pytest.mark.parametrize(("costs", "rarer"), [([0.5] * 9, 1), ([5] * 9, 5), ([1, 1, 900, 1, 900], 1), ([5, 1] * 3, 1)])
-def test_costly_samples_are_taken_more_rarely_but_one_pause_changes_nothing(sampler, costs, rarer, monkeypatch):
+@pytest.mark.parametrize(
+    ("costs_ms", "slot_s"), [([0.5] * 9, OFTEN), ([3] * 9, 0.02), ([0.5, 0.5, 900, 0.5, 900], OFTEN)]
+)
+def test_costly_samples_are_taken_more_rarely_but_a_pause_changes_nothing(sampler, costs_ms, slot_s, monkeypatch):
     monkeypatch.setattr(pace.time, "monotonic", lambda: 0.0)
     young = Pace(0.0)
-    for cost in costs:
-        getattr(young, sampler).add(cost * pace.USUAL_COST_S)
-    assert young.slot_s() == young.blocked_slot_s(1.0) == pytest.approx(rarer * RARELY)
+    for cost_ms in costs_ms:
+        young.saw(Interest.HIGH, OFTEN, was_blocked=True)
+        getattr(young, sampler).add(cost_ms / 1000)
+    assert young.slot_s() == young.blocked_slot_s(1.0) == pytest.approx(slot_s)
 
 
 @pytest.mark.slow
