@@ -155,6 +155,9 @@ class RunAnalysis(Breakdown):
         """With warm-up and gaps, as the time split and every gain have it."""
         return f"{words.percent(seconds / max(self.tally.elapsed_s, 1e-9))} of the run"
 
+    def title_of(self, wait: LoaderWait) -> str:
+        return f"Waiting for {wait.loader.label} takes {self.part_of_run(wait.total_s)}"
+
     @property
     def severity_in_loop(self) -> Severity:
         """The resolver grades a warning by its gain. A brief test that draws its results is run for those pictures."""

@@ -13,8 +13,8 @@ from nbmonitor.recording.tally import Tally
 from nbmonitor.recording.timeline import Point
 
 # Judgement: fewer forwards than this, with no update, are a trial of the model rather than a job.
-LONG_CELL_S = 6.0  # a judgement: with so much work of its own, a cell that has no step is a run too
 MIN_INFERENCE_STEPS = 10
+LONG_CELL_S = 6.0  # a judgement: with so much work of its own, a cell that has no step is a run too
 BRIEF_TEST_S = 30.0  # a judgement: inference that lasts longer is a job of its own
 DEFAULT_GPU_KIND = "cuda"  # the only one that a recording without a kind can hold
 TPU_KIND = "tpu"

@@ -23,7 +23,7 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
             if slowest:
                 evidence += f" One line takes {words.percent(slowest.share)} of loading{words.at_line(slowest.text)}"
             yield wait.finding(
-                f"Waiting for {loader.label} takes {analysis.part_of_run(wait.total_s)}",
+                analysis.title_of(wait),
                 evidence,
                 "",
                 cost_model.speedup(analysis, wait.total_s),

@@ -19,7 +19,7 @@ BY_HELPERS = " Other threads or processes compute meanwhile, and nbmonitor canno
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
     for wait in analysis.costly_waits:
-        title = f"Waiting for {wait.loader.label} takes {analysis.part_of_run(wait.total_s)}"
+        title = analysis.title_of(wait)
         # Keras turns a `PyDataset` into a pipeline, which the user cannot change.
         kind = "watched" if {stage.call for stage in wait.loader.stages} == {"from_generator"} else wait.loader.kind
         functions = {stage.function for stage in wait.loader.stages}

@@ -101,8 +101,7 @@ class Reporter:
                 batch = original(*args, **kwargs)
             finally:
                 self._fetching = False
-            self.attempt(self._end_batch, began, batch)
-            self.attempt(self._look_for_cache, args[-1])
+            self.attempt(self._end_batch, began, batch, args[-1])
             return batch
 
         return timed_fetch
@@ -114,7 +113,7 @@ class Reporter:
         is_quick = self._fetched >= FIRST_SPLIT and self._loading_s < QUICK_S * self._fetched
         return time.perf_counter() if is_quick and self._fetched % SPLIT_EVERY else stopwatch.start()
 
-    def _end_batch(self, began: stopwatch.Reading | float, batch: Any) -> None:
+    def _end_batch(self, began: stopwatch.Reading | float, batch: Any, indices: object) -> None:
         load = self._load
         if isinstance(began, float):
             wall_s = time.perf_counter() - began
@@ -136,6 +135,8 @@ class Reporter:
             self._send(signature)
         if not self._unsplit and (self._fetched <= 2 or time.monotonic() - self._reported_at >= REPORT_EVERY_S):
             self._report()
+        if not self._cache_search.is_over:
+            self._look_for_cache(indices)
 
     def _look_for_cache(self, indices: object) -> None:
         if name := self._cache_search.after_batch(_data_set(), len(indices) if type(indices) is list else 0):
