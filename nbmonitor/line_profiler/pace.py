@@ -17,7 +17,7 @@ WORTH_SEARCHING = 0.15  # of recent samples: the share of the time from which a 
 HARDLY_BLOCKED, BLOCKED_AMONG = 0.05, 200
 RARER = 8  # judgement: a thread that is hardly ever blocked is looked at this many times more rarely
 RARER_IF_LINES_RUN = 3  # timed against a stopwatch: at twice this, a share could be off by 9 points after 2 s
-# The most of the time that a sampler may take. At the fastest rate, a shallow stack was timed at up to this much.
+# The most of the time that a sampler may take. Under a shallow stack, one was timed at up to 10%.
 MOST_COST = 0.15
 
 _chance = random.Random()  # our own, so that the user's random state stays as it is
