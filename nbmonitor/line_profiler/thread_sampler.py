@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import partial
 from typing import Protocol
 
@@ -41,8 +42,30 @@ class Owner(Protocol):
 
 
 def _sleeps() -> int:
-    """How often this thread has gone to sleep. A wait for the GIL counts, and one for a core does not."""
+    """How often this thread has gone to sleep. A wait for the GIL counts, and one for a core does not.
+
+    It stays 0 where the system keeps no such count.
+    """
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if IS_LINUX else 0
+
+
+class Arrival(Enum):
+    """How the sampling thread came by the GIL."""
+
+    ON_TIME = auto()
+    GIL_WAS_TAKEN = auto()
+    GIL_WAS_LET_GO = auto()
+
+
+def arrival_after(late_s: float, gil_waits: int | None, has_slept: bool) -> Arrival:
+    """A wait for a core makes the thread late too, so its waits for the GIL decide where the system counts them.
+
+    The first of those lasts 5 ms at most. Then Python asks for the GIL, and waits a second time.
+    """
+    if late_s < (ON_TIME_S if IS_LINUX else ON_TIME_ELSEWHERE_S) or (has_slept and gil_waits == 0):
+        return Arrival.ON_TIME
+    asked_for_it = late_s >= sys.getswitchinterval() and (gil_waits is None or gil_waits >= 2)
+    return Arrival.GIL_WAS_TAKEN if asked_for_it else Arrival.GIL_WAS_LET_GO
 
 
 class ThreadSampler:
@@ -106,16 +129,17 @@ class ThreadSampler:
     def _sample_while_followed(self, pace: Pace) -> None:
         slot_s = pace.slot_s()
         schedule = Schedule(time.monotonic(), slot_s)
+        sleeps = _sleeps()
         while self._pace is pace:
-            sleeps, left_s = _sleeps(), schedule.due_at - time.monotonic()
-            if left_s > 0:
+            if (left_s := schedule.due_at - time.monotonic()) > 0:
+                sleeps = _sleeps() + 1
                 self._sleep(left_s)
-            now = time.monotonic()
+            now, sleeps_before, sleeps = time.monotonic(), sleeps, _sleeps()
             if now >= schedule.due_at and self._pace is pace:
-                late_s = 0.0 if left_s > 0 and _sleeps() == sleeps + 1 else now - schedule.due_at
+                arrival = arrival_after(now - schedule.due_at, sleeps - sleeps_before if sleeps else None, left_s > 0)
                 times, began_s = self._signals.times, time.thread_time()
                 slot_s = pace.blocked_slot_s(times.blocked_share) if times else pace.slot_s()
-                self._sample(late_s, schedule.advance(now, slot_s), slot_s)
+                self._sample(arrival, schedule.advance(now, slot_s), slot_s)
                 pace.thread_cost.add(time.thread_time() - began_s)
 
     def _sleep(self, left_s: float) -> None:
@@ -129,13 +153,12 @@ class ThreadSampler:
         else:
             time.sleep(0.75 * left_s if left_s > 0.002 else left_s)
 
-    def _sample(self, late_s: float, weight_s: float, slot_s: float) -> None:
+    def _sample(self, arrival: Arrival, weight_s: float, slot_s: float) -> None:
         ident = self._owner.training_thread()
         if not ident:
             self._pass_over(weight_s, slot_s)
             return
-        on_time = late_s < (ON_TIME_S if IS_LINUX else ON_TIME_ELSEWHERE_S)
-        gil_was_taken = late_s >= sys.getswitchinterval()
+        on_time, gil_was_taken = arrival is Arrival.ON_TIME, arrival is Arrival.GIL_WAS_TAKEN
         times = self._signals.times = self._times if self._signals.is_running and ident == self._main.ident else None
         if times is None:
             sample = interpret(stack_of_thread(ident))

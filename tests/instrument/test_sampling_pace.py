@@ -10,6 +10,7 @@ import torch
 import nbmonitor
 from nbmonitor.line_profiler import frames, pace, profiler
 from nbmonitor.line_profiler.pace import Interest, Pace, Schedule
+from nbmonitor.line_profiler.thread_sampler import Arrival, arrival_after
 from tests.support.timed_loops import turns
 from tests.support.training import train
 
@@ -104,3 +105,21 @@ def test_a_copy_of_the_stack_leaves_out_the_kernel(monkeypatch):
     assert all(kernel.__code__ in [code for code, *_ in stack] for stack in kernel())
     monkeypatch.setattr(frames, "runs_cells", kernel.__code__)
     assert [stack[-1][0] for stack in kernel()] == [cell.__code__] * 2
+
+
+@pytest.mark.parametrize(
+    ("late_s", "gil_waits", "has_slept", "expected"),
+    [
+        pytest.param(0.0001, 1, True, Arrival.ON_TIME, id="hardly late"),
+        pytest.param(0.02, 0, True, Arrival.ON_TIME, id="waited only for a core"),
+        pytest.param(0.003, 1, True, Arrival.GIL_WAS_LET_GO, id="waited until the next call"),
+        pytest.param(0.02, 1, True, Arrival.GIL_WAS_LET_GO, id="waited for a core, and then until the next call"),
+        pytest.param(0.02, 0, False, Arrival.GIL_WAS_LET_GO, id="lost its core during the sample before"),
+        pytest.param(0.006, 2, True, Arrival.GIL_WAS_TAKEN, id="asked for the GIL"),
+        pytest.param(0.006, 2, False, Arrival.GIL_WAS_TAKEN, id="asked for it during the sample before"),
+        pytest.param(0.006, None, True, Arrival.GIL_WAS_TAKEN, id="no count, and late enough"),
+        pytest.param(0.003, None, True, Arrival.GIL_WAS_LET_GO, id="no count"),
+    ],
+)
+def test_a_wait_for_a_core_is_not_taken_for_one_for_the_gil(late_s, gil_waits, has_slept, expected):
+    assert arrival_after(late_s, gil_waits, has_slept) is expected
