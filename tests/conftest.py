@@ -13,10 +13,11 @@ import torch
 from torch.optim import optimizer
 from torch.utils.data import dataloader, sampler
 
-from tests.support import PYTHONPATH, card
+from tests.support import PYTHONPATH, card, disturbance
 
 SLOW_FOLDERS = ("browser", "commands", "contract", "gpu", "notebook", "ranks", "scenarios", "simulated", "waste")
 IS_OLDEST_TORCH = torch.__version__ < "2.2"
+PATIENCE = disturbance.Patience()
 
 if importlib.util.find_spec("hypothesis"):  # tests/gpu runs without it
     from hypothesis import settings
@@ -52,6 +53,23 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("alone") or item.get_closest_marker("long") or item.path.parent.name in SLOW_FOLDERS:
             item.add_marker("slow")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test that runs alone starts on a quiet machine, and if it fails, says whether that lasted."""
+    if not item.get_closest_marker("alone"):
+        return (yield)
+    late_s, stolen_s = PATIENCE.wait_for_quiet(), disturbance.stolen_s()
+    try:
+        return (yield)
+    except Exception:
+        report = (
+            f"The machine woke {late_s * 1e3:.2f} ms late before this test, and {disturbance.waking_late_s() * 1e3:.2f}"
+            f" ms after it. Its cores were taken away for {disturbance.stolen_s() - stolen_s:.2f} s."
+        )
+        item.add_report_section("call", "stderr", report)
+        raise
 
 
 @pytest.fixture(autouse=True)

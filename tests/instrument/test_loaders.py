@@ -45,28 +45,45 @@ def test_wait_agrees_with_a_stopwatch_and_no_workers_means_no_queue():
     assert seen["samples_per_s"] == pytest.approx(30 / waited_s, rel=0.1)
 
 
+def with_stopwatch(loader, waits_s):
+    """Notes the wait for each batch, and last the one for the end of the pass."""
+    asked_at = time.perf_counter()
+    for batch in loader:
+        waits_s.append(time.perf_counter() - asked_at)
+        yield batch
+        asked_at = time.perf_counter()
+    waits_s.append(time.perf_counter() - asked_at)
+
+
+def splits_the_wait_as_the_stopwatch_does(time_s, waits_s):
+    """The first batch of each of the two workers is part of their start, and so is stopping them."""
+    data_s = sum(waits_s[2:-1])
+    assert time_s["data"] == pytest.approx(data_s, abs=0.05, rel=0.1)
+    assert time_s["worker_start"] == pytest.approx(sum(waits_s) - data_s, abs=0.05, rel=0.1)
+
+
 @pytest.mark.alone
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_workers_that_keep_up_fill_the_queue_and_their_start_is_counted_apart(context):
     loader = DataLoader(Rows(160), batch_size=4, num_workers=2, multiprocessing_context=context)
     with nbmonitor.monitor() as monitor:
-        train(loader, Net(0.03))
+        train(with_stopwatch(loader, waits_s := []), Net(0.03))
     run = only_run(monitor)
     (seen,) = run["loaders"]
     assert (seen["batches"], seen["num_workers"], seen["queue_capacity"]) == (40, 2, 4)
     assert 3 < seen["queue_mean"] <= 4
     assert run["time_s"]["worker_start"] > (0.5 if context == "spawn" else 0)
-    assert run["time_s"]["data"] < 0.5
+    splits_the_wait_as_the_stopwatch_does(run["time_s"], waits_s)
 
 
 @pytest.mark.alone
 def test_a_worker_that_starts_later_than_the_first_is_start_up_too():
     loader = DataLoader(Rows(20), num_workers=2, worker_init_fn=lambda worker: time.sleep(1.5 * worker))
     with nbmonitor.monitor() as monitor:
-        train(loader)
+        train(with_stopwatch(loader, waits_s := []))
     time_s = only_run(monitor)["time_s"]
     assert time_s["worker_start"] > 1.0
-    assert time_s["data"] < 0.5
+    splits_the_wait_as_the_stopwatch_does(time_s, waits_s)
 
 
 @pytest.mark.slow
