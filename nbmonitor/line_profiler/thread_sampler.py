@@ -60,9 +60,11 @@ class Arrival(Enum):
 def arrival_after(late_s: float, gil_waits: int | None, has_slept: bool) -> Arrival:
     """A wait for a core makes the thread late too, so its waits for the GIL decide where the system counts them.
 
-    The first of those lasts 5 ms at most. Then Python asks for the GIL, and waits a second time.
+    The first of those lasts 5 ms at most. Then Python asks for the GIL, and waits a second time. Even a very short one
+    would bill a line for the code just before it.
     """
-    if late_s < (ON_TIME_S if IS_LINUX else ON_TIME_ELSEWHERE_S) or (has_slept and gil_waits == 0):
+    is_prompt = late_s < (ON_TIME_S if IS_LINUX else ON_TIME_ELSEWHERE_S)
+    if not gil_waits and (is_prompt or (has_slept and gil_waits == 0)):
         return Arrival.ON_TIME
     asked_for_it = late_s >= sys.getswitchinterval() and (gil_waits is None or gil_waits >= 2)
     return Arrival.GIL_WAS_TAKEN if asked_for_it else Arrival.GIL_WAS_LET_GO
@@ -132,11 +134,12 @@ class ThreadSampler:
         sleeps = _sleeps()
         while self._pace is pace:
             if (left_s := schedule.due_at - time.monotonic()) > 0:
-                sleeps = _sleeps() + 1
+                sleeps = _sleeps() + 1  # this one is no wait for the GIL
                 self._sleep(left_s)
             now, sleeps_before, sleeps = time.monotonic(), sleeps, _sleeps()
             if now >= schedule.due_at and self._pace is pace:
-                arrival = arrival_after(now - schedule.due_at, sleeps - sleeps_before if sleeps else None, left_s > 0)
+                gil_waits = sleeps - sleeps_before if sleeps >= max(1, sleeps_before) else None
+                arrival = arrival_after(now - schedule.due_at, gil_waits, has_slept=left_s > 0)
                 times, began_s = self._signals.times, time.thread_time()
                 slot_s = pace.blocked_slot_s(times.blocked_share) if times else pace.slot_s()
                 self._sample(arrival, schedule.advance(now, slot_s), slot_s)
