@@ -53,6 +53,7 @@ class Arrival(Enum):
     """How the sampling thread came by the GIL."""
 
     ON_TIME = auto()
+    AFTER_A_MOMENT = auto()  # so the thread was running when the sample was due, but may have blocked since
     GIL_WAS_TAKEN = auto()
     GIL_WAS_LET_GO = auto()
 
@@ -60,12 +61,10 @@ class Arrival(Enum):
 def arrival_after(late_s: float, gil_waits: int | None, has_slept: bool) -> Arrival:
     """A wait for a core makes the thread late too, so its waits for the GIL decide where the system counts them.
 
-    The first of those lasts 5 ms at most. Then Python asks for the GIL, and waits a second time. Even a very short one
-    would bill a line for the code just before it.
+    The first of those lasts 5 ms at most. Then Python asks for the GIL, and waits a second time.
     """
-    is_prompt = late_s < (ON_TIME_S if IS_LINUX else ON_TIME_ELSEWHERE_S)
-    if not gil_waits and (is_prompt or (has_slept and gil_waits == 0)):
-        return Arrival.ON_TIME
+    if late_s < (ON_TIME_S if IS_LINUX else ON_TIME_ELSEWHERE_S) or (has_slept and gil_waits == 0):
+        return Arrival.AFTER_A_MOMENT if gil_waits else Arrival.ON_TIME
     asked_for_it = late_s >= sys.getswitchinterval() and (gil_waits is None or gil_waits >= 2)
     return Arrival.GIL_WAS_TAKEN if asked_for_it else Arrival.GIL_WAS_LET_GO
 
@@ -169,7 +168,7 @@ class ThreadSampler:
             return
         stack, is_blocked = times.stack_and_whether_blocked()
         lately_blocked_s = times.update()
-        if on_time and not is_blocked:
+        if arrival is Arrival.AFTER_A_MOMENT or (on_time and not is_blocked):
             return
         sample = interpret(stack)
         if is_blocked and (on_time or gil_was_taken):

@@ -111,7 +111,7 @@ def test_a_copy_of_the_stack_leaves_out_the_kernel(monkeypatch):
     ("late_s", "gil_waits", "has_slept", "expected"),
     [
         pytest.param(0.0001, None, True, Arrival.ON_TIME, id="no count, and hardly late"),
-        pytest.param(0.0001, 1, True, Arrival.GIL_WAS_LET_GO, id="waited for the end of a short line"),
+        pytest.param(0.0001, 1, True, Arrival.AFTER_A_MOMENT, id="waited for the end of a short line"),
         pytest.param(0.02, 0, True, Arrival.ON_TIME, id="waited only for a core"),
         pytest.param(0.003, 1, True, Arrival.GIL_WAS_LET_GO, id="waited until the next call"),
         pytest.param(0.02, 1, True, Arrival.GIL_WAS_LET_GO, id="waited for a core, and then until the next call"),
