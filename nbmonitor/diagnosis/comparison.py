@@ -66,7 +66,8 @@ def _size(run: Run) -> int:
 
 def _is_same_data(earlier: Loader, later: Loader) -> bool:
     examples = [(each.length or 0) * (each.batch_size or 0) for each in (earlier, later)]
-    return earlier.dataset == later.dataset and not _differ(examples)
+    is_named_by_user = earlier.kind == "DataLoader"  # all of tf.data's or of Keras's share one name
+    return earlier.dataset == later.dataset and (all(examples) or is_named_by_user) and not _differ(examples)
 
 
 def compare(earlier: JudgedRun, later: JudgedRun) -> Comparison | None:
@@ -83,7 +84,7 @@ def compare(earlier: JudgedRun, later: JudgedRun) -> Comparison | None:
     if unit is None or not all(seconds):
         return None
     # Where no side of the input is known to be the batch, nothing says what a step of another size is worth.
-    if unit == "steps/s" and not all(examples) and _differ([run.work.input_values for run in (before, after)]):
+    if unit == "steps/s" and not all(examples) and _may_differ_in_step_size(before, after):
         return None
     rate_before, rate_after = both[0][unit] / seconds[0], both[1][unit] / seconds[1]
     advised = earlier.advice * (is_telling(later, rate_after / rate_before) and not _is_other_model(before, after))
@@ -111,6 +112,15 @@ def compare(earlier: JudgedRun, later: JudgedRun) -> Comparison | None:
 
 def _differ(sizes: Sequence[float]) -> bool:
     return 0 < CLEARLY_FASTER * min(sizes) < max(sizes)
+
+
+def _may_differ_in_step_size(*runs: Run) -> bool:
+    """A pass of another length may be the same data in batches of another size."""
+    trained_on = ((run.loaders[name] for name, each in run.total.loaders.items() if each.trained_on) for run in runs)
+    lengths = [max((loader.length or 0 for loader in loaders), default=0) for loaders in trained_on]
+    is_known_in_one = len({bool(_work_done(run)["samples/s"]) for run in runs}) > 1 and all(run.loaders for run in runs)
+    is_unsure = _differ(lengths) if all(lengths) else is_known_in_one
+    return is_unsure or _differ([run.work.input_values for run in runs])
 
 
 def is_telling(later: JudgedRun, gain: float) -> bool:

@@ -232,11 +232,13 @@ def call_cost(analysis: RunAnalysis, positions: float) -> float:
 
 def gain_of_fewer_calls(analysis: RunAnalysis, factor: float, doubt: float, most: float = math.inf) -> Speedup:
     """If the model's calls, with the launching of their kernels, took that much less. `doubt` is a factor too."""
-    calls_s = analysis.stepping_s - sum(line.seconds for line in analysis.host_lines)
+    # A single operation of JAX's takes a whole batch in about the same time, so it goes with the calls.
+    other_lines = [line for line in analysis.host_lines if line not in analysis.unjitted_lines]
+    calls_s = analysis.stepping_s - sum(line.seconds for line in other_lines)
     factor = min(factor, most)
     factors = (factor, max(1.0, factor / doubt), min(most, factor * doubt))
     # The work around the calls may be done for each call, or for each example. That on their own line is some of both.
-    around_s = sum(line.seconds for line in analysis.host_lines if analysis.calls_model(line))
+    around_s = sum(line.seconds for line in other_lines if analysis.calls_model(line))
     parts_s = (calls_s + around_s / 2, calls_s, analysis.stepping_s)
     savings = (part_s * (1 - 1 / each) for part_s, each in zip(parts_s, factors, strict=True))
     return Speedup(*(gain_in_loop(analysis, saved_s).expected for saved_s in savings))

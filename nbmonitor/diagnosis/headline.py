@@ -59,7 +59,7 @@ def _what_was_checked(analysis: RunAnalysis, findings: list[Finding]) -> str:
         "gradients": of_torch,
         "checkpointing": trains and of_torch and not run.compiled,
         "evaluation": trains and not run.no_lines and run.framework == "torch" and sees_evaluation and evaluates_little,
-        "compiling": run.compiled or (run.framework != "torch" and not run.work.updates_eagerly),
+        "compiling": run.compiled or (run.framework != "torch" and not run.is_eager),
         "precision": of_torch and run.gpu_indices and not any(model.full_precision for model in run.models),
     }
     names = [
@@ -180,5 +180,5 @@ def _unknown(analysis: RunAnalysis) -> str:
         return f"No verdict: {known}{'and ' * bool(known)}{unmeasured} of the time is not measured"
     lead = "Measuring" if run.live else "No verdict"
     if max(run.total.batches, run.steps) >= MIN_STEPS:
-        return f"{lead}: under {MIN_SECONDS:g} s of training seen"
+        return f"{lead}: under {MIN_SECONDS:g} s of {'training' if run.total.updates else 'work'} seen"
     return f"{lead}: fewer than {MIN_STEPS} batches or steps seen"

@@ -106,7 +106,8 @@ TRAINERS_OWN: Table = (
     ),
     (
         r"keras\.\w+DataAdapter\.get_tf_dataset",
-        "Keras sets up its data anew at each call of `fit`. Give each call more data, or use `train_on_batch`.",
+        "Keras sets up its data anew at each call of `fit`, `evaluate` or `predict`. Give each call more data, or use "
+        "`train_on_batch`, `test_on_batch` or `predict_on_batch` in its place.",
     ),
     (r"(fastai|keras)\.", "This is the trainer's own work: raise the batch size, and drop unused callbacks."),
 )
@@ -185,8 +186,9 @@ def beside_gpu(site: SourceLine, run: Run) -> str:
 def for_stage(stage: Stage, run: Run) -> str:
     if stage.call == "from_generator":
         return (
-            f"A generator runs on one thread. If it is a `keras.utils.PyDataset` with no workers, give it "
-            f"`workers={GENERATOR_WORKERS}`. Otherwise, build the pipeline from `map` with `num_parallel_calls`."
+            "Python makes these batches on one thread. If they come from a `keras.utils.PyDataset`, a `Sequence` or an "
+            f"`ImageDataGenerator`'s flow, set `data.workers = {GENERATOR_WORKERS}` on that object before `fit`. "
+            "Otherwise, build a tf.data pipeline from `map` with `num_parallel_calls`."
         )
     cache = "put `.cache()` after it, unless it is random."
     if stage.in_python:

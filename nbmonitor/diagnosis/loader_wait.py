@@ -72,4 +72,5 @@ class LoaderWait:
     def finding(self, title: str, evidence: str, fix: str, speedup: Speedup, **more: Any) -> Finding:
         """One way to shorten the wait for this loader."""
         more = {"severity": "warning", "cause": f"waiting for {self.loader.name}"} | more
+        title = title.replace("the ", "The ", 1) if title.startswith("the ") else title  # a variable keeps its case
         return Finding(title=title, evidence=evidence, fix=fix, loader=self.loader.name, speedup=speedup, **more)

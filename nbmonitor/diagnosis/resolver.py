@@ -43,7 +43,8 @@ OUTRANKS = {
     "uneven-batches": ("more-workers", "slow-line", "slow-storage"),
     "worker-restart": ("more-workers",),
 }
-MEND_THEIR_LINE = ("loader-restart", "one-at-a-time")  # a slow-line finding about that line is folded under them
+# A finding of the second kind about the same line is folded under one of the first.
+MEND_THEIR_LINE, ABOUT_A_LINE = ("loader-restart", "one-at-a-time"), ("slow-line", "not-jitted")
 TOLD_FIRST = ("busy-machine",)  # the other findings' figures depend on it
 # Judgements: the gain that is critical, and the limit that is worth a warning even though no cure is known.
 CRITICAL_GAIN, WORTH_A_SEARCH = 1.5, 1.3
@@ -55,7 +56,7 @@ def without_replaced(findings: list[Finding], analysis: RunAnalysis) -> list[Fin
     kept = _with_each_line_once(kept)
     mended = {each.location: each.cause for each in kept if each.code in MEND_THEIR_LINE and each.location}
     kept = [
-        replace(each, cause=mended[each.location]) if each.code == "slow-line" and each.location in mended else each
+        replace(each, cause=mended[each.location]) if each.code in ABOUT_A_LINE and each.location in mended else each
         for each in kept
     ]
     # A job is held up by one rank, and what is slow on that rank is the way to mend it.
@@ -83,7 +84,7 @@ def _explains(cause: Finding, symptom: Finding, analysis: RunAnalysis) -> bool:
         return False
     if cause.code == "repeated-predict":  # Keras's own work, and the loader that each call makes for itself
         return symptom.location in (None, cause.location) and symptom.loader in (None, KERAS_PREDICTS_ON)
-    if symptom.loader != cause.loader:
+    if symptom.loader != cause.loader or (cause.code == "not-jitted" and not cause.speedup):
         return False
     if (error := analysis.run.device_error) and cause.title.startswith(f"{error.scope} stopped"):
         return False  # it tells how the run ended, not how it went

@@ -1,4 +1,4 @@
-"""Times the calls of Keras's `predict` that are given a single batch, on any back end. Each pays for a whole set-up."""
+"""Times the calls of Keras's `predict` that are given few examples, on any back end. Each pays for a whole set-up."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from nbmonitor.recording.run_recorder import RunRecorder
 
 PART = "timing the predict of Keras"
 PREDICT = PrivateName(PART, "keras.src.models.model:Trainer.predict")
-ONE_BATCH = 32  # Keras's default size
+FEW_EXAMPLES = 256  # a judgement: a large batch, such as a GAN's generator may be given at each step
 
 
 def time_small_calls(context: HookContext, patches: Patches) -> None:
@@ -26,7 +26,7 @@ def time_small_calls(context: HookContext, patches: Patches) -> None:
     def count(run: RunRecorder, seconds: float, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if id(args[0]) not in compiled:  # a model's first call also compiles it, which no change saves
             compiled[id(args[0])] = args[0]
-        elif 0 < (rows_of(args[1] if args[1:] else kwargs.get("x")) or 0) <= ONE_BATCH:
+        elif 0 < (rows_of(args[1] if args[1:] else kwargs.get("x")) or 0) <= FEW_EXAMPLES:
             seen = run.work.small_predictions or SmallPredictions()
             # Looked up ever more rarely, and not only at first, when it may be a trial's.
             line = seen.line if seen.calls.bit_count() > 1 else users_line(sys._getframe())

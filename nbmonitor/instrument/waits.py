@@ -68,7 +68,7 @@ class WaitTimer:
 
     def end_with(self, batch: Any) -> None:
         """For a source that has ended if it gives `NO_BATCH`."""
-        self.end(None if batch is NO_BATCH else self.samples_in(batch) or self.current.loader.batch_size or 0)
+        self.end(None if batch is NO_BATCH else self.samples_in(batch) or self.current.loader.examples_in(1))
         if batch is NO_BATCH:
             self.run.pass_ended(self.current, exhausted=True)
 

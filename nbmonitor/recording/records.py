@@ -16,6 +16,7 @@ from nbmonitor.recording.timeline import Point
 MIN_INFERENCE_STEPS = 10
 LONG_CELL_S = 6.0  # a judgement: with so much work of its own, a cell that has no step is a run too
 BRIEF_TEST_S = 30.0  # a judgement: inference that lasts longer is a job of its own
+EAGER_STEPS = 10  # a judgement: fewer may be a trial of a step that is traced afterwards
 DEFAULT_GPU_KIND = "cuda"  # the only one that a recording without a kind can hold
 TPU_KIND = "tpu"
 
@@ -153,12 +154,17 @@ class Loader:
     is_cured: bool = False  # `fix` made it
     is_cached: bool = False  # by `fix`
     own_cache: str | None = None  # what keeps its examples: an attribute of its data set, or a stage of tf.data
+    mean_batch_size: float | None = None  # with the short last batch, where Keras knows it
 
     @property
     def label(self) -> str:
         """Its name in a sentence, where a bare "list" or "Tensor" would not be taken for a loader's."""
         is_bare = self.dataset in PLAIN_CONTAINERS and self.name.partition(" ")[0] == self.dataset
         return self.name.replace(self.dataset, f"DataLoader({self.dataset})", 1) if is_bare else self.name
+
+    def examples_in(self, batches: int) -> int:
+        """Of batches that could not be looked at. 0 if that is not known."""
+        return round(batches * (self.mean_batch_size or self.batch_size or 0))
 
     @property
     def queue_capacity(self) -> int | None:
@@ -222,6 +228,7 @@ class Work:
     recompiled: Recompiled | None = None
     small_predictions: SmallPredictions | None = None
     updates_eagerly: bool = False  # TensorFlow updates its weights outside any graph
+    eager_calls: int = 0  # of a Keras model, outside any graph or tape
     inner_loop: SourceLine | None = None  # a line in a loop within the step, which launches most of its forward pass
     differentiates_twice: bool = False  # as a gradient penalty does, which torch.compile cannot
     evaluation: SourceLine | None = None  # the line that evaluates during training
@@ -468,6 +475,11 @@ class Run:
         """False for a policy, a diffusion model or a conversation, whose next input needs the last result."""
         is_given_items = self.work.through or any(loader.batch_size == 1 for loader in self.loaders.values())
         return True if self.work.independent is None and is_given_items else self.work.independent
+
+    @property
+    def is_eager(self) -> bool:
+        """Whether TensorFlow updates the weights outside any graph, or makes a third of its model calls there."""
+        return self.work.updates_eagerly or self.work.eager_calls >= max(EAGER_STEPS, self.total.forwards / 3)
 
     @property
     def is_split(self) -> bool:

@@ -241,7 +241,7 @@ class RunRecorder:
         self.timed("waited_in_graphs_s", waited_s)
         tally.step_s += ran_s - waited_s
         tally.batches += batches
-        tally.samples += batches * (current.loader.batch_size or 0)
+        tally.samples += current.loader.examples_in(batches)
 
     # Steps, gaps and warm-up
 

@@ -198,6 +198,30 @@ def with_a_second_function(purpose):
     return _summary(monitor), other_s / (before - began)
 
 
+def evaluating_outside_jit():
+    """And the share of the time that a stopwatch gives to that."""
+    state, weights, other_s = _warm_state(0.004), jnp.ones((400, 400)), 0.0
+    float(jnp.tanh(weights @ weights @ weights).mean())
+    with nbmonitor.monitor(record=False) as monitor:
+        began = time.perf_counter()
+        while (before := time.perf_counter()) < began + 2:
+            print("accuracy", float(jnp.tanh(weights @ weights @ weights).mean()), file=io.StringIO())
+            other_s += time.perf_counter() - before
+            state, loss = step(state, X[:BATCH], Y[:BATCH])
+            float(loss)
+    return _summary(monitor), other_s / (before - began)
+
+
+def size_of_a_step(is_scanned):
+    """Of a function that is given each batch, or of one that holds all of them."""
+    state = _warm_state(0.001)
+    epoch = jax.jit(lambda state: jax.lax.scan(lambda s, _: step(s, X[:BATCH], Y[:BATCH]), state, length=4))
+    with nbmonitor.monitor(record=False) as monitor:
+        for number in range(4):
+            state, _ = epoch(state) if is_scanned else step(state, *batch_at(number, 0))
+    return monitor._engine.settled_recording().latest.work.input_values
+
+
 def inference(rows, is_chained):
     weights, layer = jnp.eye(4), jax.jit(lambda weights, x: jnp.tanh(x @ weights))
     result, calls = np.asarray(layer(weights, X[:rows])), 0

@@ -26,7 +26,8 @@ def predicting(how):
             if how == "on_batch":
                 model.predict_on_batch(ROWS[:1])
             else:
-                (_model() if how == "new_models" else model).predict(x=ROWS if how == "all" else ROWS[:1], verbose=0)
+                rows = {"all": ROWS, "two_batches": ROWS[:64]}.get(how, ROWS[:1])
+                (_model() if how == "new_models" else model).predict(x=rows, verbose=0)
     summary = monitor.summary()
     assert not [note for note in summary.notes if "fault" in note]
     return summary.runs[0], calls

@@ -88,6 +88,16 @@ def test_frequent_evaluation_in_a_loop_of_ones_own(case):
     assert run.activities_s.evaluating / run.duration_s == pytest.approx(share, abs=0.1)
 
 
+@pytest.mark.alone
+def test_an_evaluation_outside_jit_is_seen_too(case):
+    run, share = case("evaluating_outside_jit")
+    assert run.activities_s.evaluating / run.duration_s == pytest.approx(share, abs=0.15)
+
+
+def test_a_scanned_epoch_is_not_taken_for_a_step_of_the_same_size(case):
+    assert 0 < 2 * case("size_of_a_step", True) < case("size_of_a_step", False)
+
+
 def test_a_teacher_is_no_evaluation_whatever_it_is_called(case):
     assert case("with_a_second_function", "teaching")[0].activities_s.evaluating == 0
 

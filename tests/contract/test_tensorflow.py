@@ -113,3 +113,28 @@ assert "torch" not in sys.modules
     (run,) = json.loads((tmp_path / "out.json").read_text())["runs"]
     assert run["verdict"] == "not-on-gpu"
     assert "tensorflow" in run["findings"][0]["fix"].lower()
+
+
+def test_the_examples_of_arrays_are_counted_with_the_short_last_batch(case):
+    loader = case("fitted_on_arrays", 100, 64)
+    assert (loader.batches, loader.samples) == (6, pytest.approx(300, abs=3))
+
+
+def test_a_pydataset_with_workers_is_known_to_load_ahead(case):
+    loader = case("fitted_with_workers")
+    assert (loader.prefetches, loader.length) == (True, 5)
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"),
+    [
+        ("row by row", ["one-at-a-time", "not-jitted"]),
+        ("on its own results", ["not-jitted"]),
+        ("after each step", ["not-jitted"]),
+        ("now and then", []),
+    ],
+)
+def test_a_model_that_is_called_eagerly(case, how, expected):
+    found = [each for each in case("called_eagerly", how).findings if each.code in ("one-at-a-time", "not-jitted")]
+    assert [each.code for each in found] == expected
+    assert len({each.cause for each in found}) == len(expected[:1])

@@ -197,3 +197,47 @@ def under_another_strategy(tpu):
             os.environ.pop(name, None)
     graph = step.get_concrete_function(batches).graph
     return json.dumps(monitor.summary().to_dict()), {operation.type for operation in graph.get_operations()}
+
+
+def _tiny():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(30), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    return model
+
+
+def fitted_on_arrays(rows, batch_size):
+    with nbmonitor.monitor() as monitor:
+        _tiny().fit(np.ones((rows, 4)), np.ones(rows), batch_size, epochs=3, verbose=0)
+    return monitor.summary().runs[0].loaders[0]
+
+
+class Batches(keras.utils.PyDataset):
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return np.ones((8, 4)), np.ones(8)
+
+
+def fitted_with_workers():
+    batches = Batches()
+    batches.workers = 2  # as the advice has it
+    with nbmonitor.monitor() as monitor:
+        _tiny().fit(batches, verbose=0)
+    return monitor._engine.settled_recording().latest.loaders["the training data"]
+
+
+def called_eagerly(how):
+    model, rows, x = _tiny(), np.ones((64, 4), np.float32), np.ones((1, 4), np.float32)
+    model.train_on_batch(rows, rows[:, 0])
+    with nbmonitor.monitor() as monitor:
+        for number, _ in enumerate(turns(1.5)):
+            if how == "row by row":
+                model(rows[number % 64][None])
+            elif how == "on its own results":
+                x = np.tile(model(x), 4)
+            else:
+                model.train_on_batch(rows, rows[:, 0])
+                if how == "after each step" or number % 10 == 0:
+                    model(rows)
+    return monitor.summary().runs[0]

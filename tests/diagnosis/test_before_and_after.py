@@ -7,7 +7,7 @@ import pytest
 from nbmonitor.diagnosis.comparison import predecessors
 from nbmonitor.diagnosis.summary import Diagnoser, summarize
 from nbmonitor.errors import UserError
-from nbmonitor.recording.records import Location, Model, Recompiled, SourceLine
+from nbmonitor.recording.records import Loader, Location, Model, Recompiled, SourceLine
 from nbmonitor.recording.tally import Calls
 from nbmonitor.views import text
 from tests.support.player import LOADER, Player
@@ -57,6 +57,7 @@ def test_a_fix_is_compared_with_the_slow_run_whatever_lies_between(between):
         (9000, {}, None),
         (9000, {"dataset": "Texts"}, "not compared"),
         (9000, {"length": 500}, "not compared"),
+        (9000, {"length": None}, None),
     ],
 )
 def test_another_model_is_compared_only_on_the_same_data_and_proves_no_advice(parameters, data, expected):
@@ -68,6 +69,42 @@ def test_another_model_is_compared_only_on_the_same_data_and_proves_no_advice(pa
     runs = (with_model(recording.runs[0], 1000), with_model(recording.runs[1], parameters, **data))
     comparison = summarize(replace(recording, runs=runs)).runs[-1].comparison
     assert (comparison.finding if comparison else "not compared") == expected
+
+
+def fitting(log_s, **loader):
+    """As Keras does on TensorFlow, where the batches are fetched inside the graph."""
+
+    def cell(player):
+        current = player.run.pass_began(Loader("the training data", "Dataset", kind="tf.data", **loader))
+        for _ in range(20):
+            player.spend("log", log_s)
+            player.spend("forward", 0.1)
+            player.run.graph_ran(current, 0.1, 0.0, 1)
+            player.run.step(1, 1)
+
+    return cell
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "unit"),
+    [
+        ({}, {}, "steps/s"),
+        ({"length": 20}, {"length": 20, "batch_size": 32}, "steps/s"),
+        ({"length": 80, "batch_size": 8}, {"length": 20, "batch_size": 32}, "samples/s"),
+        ({"length": 80}, {"length": 20}, None),
+        ({}, {"batch_size": 32}, None),
+    ],
+)
+def test_steps_of_keras_are_not_compared_where_the_batch_size_may_have_changed(before, after, unit):
+    comparison = summarize(recording_of(fitting(0.3, **before), fitting(0.0, **after))).runs[-1].comparison
+    assert (comparison and comparison.unit) == unit
+
+
+@pytest.mark.parametrize(("sizes", "is_compared"), [({}, False), ({"length": 20, "batch_size": 32}, True)])
+def test_the_name_that_keras_gives_to_all_data_does_not_make_it_the_same(sizes, is_compared):
+    recording = recording_of(fitting(0.3, **sizes), fitting(0.0, **sizes))
+    runs = (replace(run, models=(Model("model", {"cpu": 1000 * 9**n}),)) for n, run in enumerate(recording.runs))
+    assert bool(summarize(replace(recording, runs=tuple(runs))).runs[-1].comparison) == is_compared
 
 
 def test_generating_is_not_compared_with_scoring():

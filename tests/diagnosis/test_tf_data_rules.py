@@ -38,7 +38,7 @@ def test_workers_for_a_generator_gain_no_more_than_the_cores_allow(cores, gain):
     sites = {"site": SourceLine(None, "", "from_generator(…)", "item")}
     made = run(wait_s=70, util=30, loader=loader, sites=sites, counts={"step_s": 30}, readings={series.CPU_MAIN: 1.0})
     first, *others = judged(made, on=machine(cores=cores))["findings"]
-    assert "workers=4" in first["fix"]
+    assert "workers = 4" in first["fix"]
     assert [".cache()" in each["fix"] for each in others if each["code"] == "slow-loader"] == [False]
     assert first["speedup"]["expected"] == pytest.approx(gain, abs=0.01)
 

@@ -7,10 +7,10 @@ import pytest
 from nbmonitor.diagnosis import line_advice
 from nbmonitor.diagnosis.summary import Diagnoser
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Location, SourceLine, Work
+from nbmonitor.recording.records import Location, Model, SourceLine, Work
 from nbmonitor.recording.tally import Calls, Masks
 from nbmonitor.recording.timeline import Point
-from tests.support.recordings import GIB, judged, recording, run
+from tests.support.recordings import GIB, judged, machine, recording, run
 from tests.support.results import codes, finding
 
 MEMORY = series.of_gpu(0, series.GPU_MEMORY)
@@ -95,6 +95,17 @@ def test_batching_gains_more_where_the_card_is_idle_but_never_more_than_the_batc
     idle, busy = (finding(judged(inference("pipeline", True, util)), "one-at-a-time")["speedup"] for util in (7, 70))
     assert idle["expected"] > busy["expected"]
     assert idle["high"] == 16
+
+
+def test_single_operations_around_a_jitted_call_are_batched_with_it():
+    models, unjitted = (Model("model", {"cpu": 1000}, library="jax"),), replace(CALL, call=None, kind="unjitted")
+    calls = Calls(calls=100_000, begun=100_000, examples=100_000, single=100_000)
+    tally = {"loop": {"forward": 30, "call": 70}, "calls": calls}
+    made = inference(None, True, util=None, models=models, sites={"call": unjitted}, tally=tally)
+    first, second = judged(made, on=machine(gpus=0))["findings"][:2]
+    assert (first["code"], second["code"], second["severity"]) == ("one-at-a-time", "not-jitted", "info")
+    assert first["speedup"]["expected"] == pytest.approx(6)
+    assert "weights" not in second["fix"]
 
 
 def test_the_line_that_is_to_be_batched_is_no_second_alarm():

@@ -22,7 +22,9 @@ ADVICE = {
     "pipeline": "Give the pipeline all the inputs in one call, with a batch size: `pipe(inputs, batch_size={size})`.",
     "encode": "Give `encode` all the texts in one call: `model.encode(texts, batch_size={size})`.",
     "predict": "Give `predict` all the pairs in one call: `model.predict(pairs, batch_size={size})`.",
-    "jax": "Give the model {size} examples in each call, stacked along the first axis.",
+    **dict.fromkeys(
+        ("jax", "tensorflow"), "Give the model {size} examples in each call, stacked along the first axis."
+    ),
     "transformers": "Use `TrainingArguments(..., per_device_eval_batch_size={size})`.",
 }
 BY_HAND = "Give the model {size} examples in each call, such as with `DataLoader(..., batch_size={size})`."

@@ -17,8 +17,9 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     run, whole, found = analysis.run, analysis.whole, analysis.run.work.small_predictions
     if found is None or found.calls < MIN_STEPS or whole.time.compute is None:
         return
-    # Where the run also trains, an update takes at least as long as one of these.
-    in_model_s = whole.time.compute * found.calls / (found.calls + run.total.updates)
+    # Where the run also trains, an update takes at least as long as one batch of these.
+    batches = max(found.calls, run.total.forwards - run.total.updates)
+    in_model_s = whole.time.compute * batches / (batches + run.total.updates)
     seconds = min(found.seconds, run.total_s)
     if (setup_s := seconds - in_model_s) >= max(MIN_SECONDS, MUCH * run.total_s):
         gain = cost_model.gain_for_cell(analysis, REMOVED * setup_s, doubt=0.5)

@@ -15,18 +15,24 @@ LIBRARIES = ("jax.", "flax.", "optax.")
 # Copies between the host and the device cannot go into a jitted function.
 COPIES = re.compile(r"jax\.((numpy\.)?(as)?array$|ArrayImpl\.|device_|block_until_ready)")
 INDEXING = "jax.ArrayImpl.__getitem__"
+EARLY_LAUNCHES = 32  # a judgement: enough to meet most lines of a loop
 
 
 class Launches:
-    """Finding a launch's line is costly, so that is done only for a function's first, and the first after a sample."""
+    """Finding a launch's line is costly. So that is done only in the first steps, and for the first after a sample."""
 
     def __init__(self) -> None:
-        self.is_wanted = False
+        self.is_wanted, self._early_left = False, 0
         self._of_functions: set[Place] = set()
         self._of_operations: dict[Place, tuple[str, int, str]] = {}  # with the line from which JAX was first entered
 
+    def look_at_the_next(self) -> None:
+        """So that the first samples, which stand for the most time, already know their lines."""
+        self.is_wanted, self._early_left = True, EARLY_LAUNCHES
+
     def seen(self, caller: FrameType, is_operation: bool) -> None:
-        self.is_wanted = False
+        self._early_left -= 1
+        self.is_wanted = self._early_left > 0
         if (own := next(user_frames(caller), None)) is None:
             return
         place = (own.f_code.co_filename, own.f_lineno)

@@ -58,7 +58,10 @@ class CallPurposes:
         updates, call = self._latest or (0, None)
         if call and call.is_validation and sample.here and "evaluate" in compat.keras_methods(sample.here):
             return call
-        return call if sample.device_work is DeviceWork.OTHER and updates == self.run.updates else None
+        if sample.device_work is not DeviceWork.OTHER or not self.run.updates:
+            return None
+        # With no jitted function under way, the device works off single operations, and the line waits for them.
+        return call if call and updates == self.run.updates else Call(sample.callers)
 
     def read_source(self) -> None:
         self.independence.read_source()

@@ -162,6 +162,7 @@ class Steps:
         if known:
             if not known.calls and known is not self._gradients:  # a sample seldom falls just before such a call
                 self.launches.seen(caller, is_operation=False)
+                self.launches.look_at_the_next()
             known.calls += 1
             known.uncounted += 1
             self.calling_instructions.add((id(caller.f_code), caller.f_lasti))
@@ -203,7 +204,8 @@ class Steps:
             purposes = self.purposes = self.purposes or CallPurposes(run)
             if known.calls == STUDIED_CALLS:
                 batch = {id(each): each.size for each in on_either_side if id(each) not in earlier}
-                run.work_described(input_values=sum(batch.values()))
+                # One that is given no batch may hold a whole epoch, so it must differ from one that is.
+                run.work_described(input_values=max(1, sum(batch.values())))
                 if not known.given_back:
                     known.batch_at = next((n for n, each in enumerate(_positional(given)) if id(each) in batch), None)
                     purposes.independence.model_called(caller)

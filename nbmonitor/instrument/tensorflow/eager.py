@@ -11,13 +11,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from nbmonitor.instrument.batches import rows_of
 from nbmonitor.instrument.context import HookContext
+from nbmonitor.instrument.independence import Independence
 from nbmonitor.instrument.tensorflow import callers, compat
 from nbmonitor.instrument.tensorflow.functions import ACCUMULATES
 from nbmonitor.patches import Function, Patches
+from nbmonitor.recording.records import EAGER_STEPS, Model
 from nbmonitor.recording.run_recorder import RunRecorder
-
-EAGER_UPDATES = 10  # a judgement: fewer may be a trial of a step that is traced afterwards
+from nbmonitor.recording.tally import Calls
 
 
 class _Inside(threading.local):
@@ -35,7 +37,13 @@ class EagerSteps:
 
     def begin(self) -> None:
         self._calls: Counter[int] = Counter()  # of each optimizer and model
+        self._models: dict[int, Model] = {}  # of the same
         self._has_keras_model = False
+        self._independence: Independence | None = None
+
+    def collect(self) -> None:
+        if independence := self._independence:
+            self._faults.attempt(compat.EAGER, independence.read_source)
 
     @property
     def is_running(self) -> bool:
@@ -102,6 +110,7 @@ class EagerSteps:
         if self._calls[id(owner)] == 1:
             own = (each if isinstance(each, tf.Variable) else getattr(each, "value", None) for each in variables())
             if model := callers.model_of(each for each in own if isinstance(each, tf.Variable)):
+                self._models[id(owner)] = model
                 callers.report_model(run, model)
         run.step(**counts)
 
@@ -110,6 +119,19 @@ class EagerSteps:
         if not symbolic and (id(model) in self._calls or model.weights):
             self._has_keras_model = True
             self._step(run, model, lambda: model.weights, forwards=1)
+            # Only one model's examples count, since an encoder and a decoder are given the same ones.
+            is_largest = run.models and run.models[0] is self._models.get(id(model))
+            if not self._inside.tapes and (is_largest or run.updates):
+                self._inferred(run, args)
+
+    def _inferred(self, run: RunRecorder, args: Any) -> None:
+        run.work_described(eager_calls=run.work.eager_calls + 1)
+        if not run.updates:
+            rows = rows_of(args) or 0
+            run.calls_seen(Calls(1, begun=1, examples=rows, single=int(rows == 1)))
+        if run.work.eager_calls == EAGER_STEPS:
+            self._independence = Independence(run)
+            self._independence.model_called(sys._getframe())
 
     def _differentiated(self, run: RunRecorder, tape: Any, args: Any) -> None:
         if not self._has_keras_model:
@@ -118,7 +140,7 @@ class EagerSteps:
     def _applied(self, run: RunRecorder, optimizer: Any, args: Any) -> None:
         is_update = (self._calls[id(optimizer)] + 1) % (optimizer.gradient_accumulation_steps or 1) == 0
         self._step(run, optimizer, partial(compat.variables_trained_by, optimizer), updates=int(is_update))
-        if self._calls[id(optimizer)] == EAGER_UPDATES:
+        if self._calls[id(optimizer)] == EAGER_STEPS:
             run.work_described(updates_eagerly=True)
 
 

@@ -41,4 +41,5 @@ class TensorFlow(LibraryHooks):
 
     def collect(self) -> None:
         self._functions.collect()
+        self._eager.collect()
         self._faults.attempt(FEEDING, self.loop.collect)

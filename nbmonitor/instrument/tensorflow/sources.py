@@ -114,9 +114,12 @@ class Sources:
 
 
 def _described(run: RunRecorder, dataset: Any) -> dict[str, Any]:
+    known = compat.read_by_keras(sys._getframe())
     return {
         "stages": stages.written(run, dataset),
-        "batch_size": stages.batch_size(dataset),
+        "length": known.batches,
+        "batch_size": known.batch_size or stages.batch_size(dataset),
+        "mean_batch_size": known.examples and known.batches and known.examples / known.batches,
         "own_cache": stages.cache_of(dataset),
-        "prefetches": stages.prefetches(dataset),
+        "prefetches": known.has_workers or stages.prefetches(dataset),
     }
