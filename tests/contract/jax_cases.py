@@ -200,7 +200,7 @@ def with_a_second_function(purpose):
 
 def evaluating_outside_jit():
     """And the share of the time that a stopwatch gives to that."""
-    state, weights, other_s = _warm_state(0.004), jnp.ones((400, 400)), 0.0
+    state, weights, other_s = _warm_state(0.004), jnp.ones((900, 900)), 0.0
     float(jnp.tanh(weights @ weights @ weights).mean())
     with nbmonitor.monitor(record=False) as monitor:
         began = time.perf_counter()
