@@ -33,13 +33,13 @@ class Placements:
     def placed(self, models: tuple[Model, ...], at_s: float, steps: int, may_be_late: bool) -> Placements:
         """A move may be found some steps after it was made. Those are not held against the GPU."""
         is_same = [each.parameters for each in models] == [each.parameters for each in self.latest]
-        moved = self.seen if may_be_late and _are_on_cpu(self.latest) else (at_s, steps)
+        moved = self.seen if may_be_late and are_on_cpu(self.latest) else (at_s, steps)
         return replace(self if is_same or not self.latest else self._until(*moved), latest=models, seen=(at_s, steps))
 
     def of_whole_run(self, at_s: float, steps: int) -> tuple[Model, ...]:
         whole = self._until(at_s, steps)
         cpu, other = whole.on_cpu, whole.elsewhere
-        if (other if _are_on_cpu(self.latest) else cpu).steps < MIN_INFERENCE_STEPS:  # a trial call decides nothing
+        if (other if are_on_cpu(self.latest) else cpu).steps < MIN_INFERENCE_STEPS:  # a trial call decides nothing
             return self.latest
         if cpu.seconds > other.seconds:
             return cpu.models
@@ -47,7 +47,7 @@ class Placements:
         return other.models + tuple(each for each in beside if each not in other.models)
 
     def _until(self, at_s: float, steps: int) -> Placements:
-        is_on_cpu, seconds = _are_on_cpu(self.latest), at_s - self.since[0]
+        is_on_cpu, seconds = are_on_cpu(self.latest), at_s - self.since[0]
         side = self.on_cpu if is_on_cpu else self.elsewhere
         side = replace(side, seconds=side.seconds + seconds, steps=side.steps + steps - self.since[1])
         if seconds >= side.longest_s:
@@ -56,5 +56,5 @@ class Placements:
         return replace(self, since=(at_s, steps), on_cpu=on_cpu, elsewhere=elsewhere)
 
 
-def _are_on_cpu(models: tuple[Model, ...]) -> bool:
+def are_on_cpu(models: tuple[Model, ...]) -> bool:
     return all(device == "cpu" for model in models for device in model.parameters)

@@ -5,6 +5,7 @@ import io
 import itertools
 import time
 import weakref
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,11 @@ import numpy as np
 import optax
 
 import nbmonitor
+from nbmonitor.instrument.jax.launches import Launches
+from nbmonitor.instrument.jax.loop import JaxLoop
+from nbmonitor.line_profiler.stack_sample import CodePosition, DeviceWork, Role, StackSample
+from nbmonitor.recording.records import Model
+from nbmonitor.recording.tally import HIDDEN
 from tests.contract.libraries.jax import (
     BATCH,
     X,
@@ -23,6 +29,7 @@ from tests.contract.libraries.jax import (
     new_state,
     step,
 )
+from tests.support.player import Player
 from tests.support.timed_loops import turns
 
 
@@ -210,6 +217,16 @@ def evaluating_outside_jit():
             state, loss = step(state, X[:BATCH], Y[:BATCH])
             float(loss)
     return _summary(monitor), other_s / (before - began)
+
+
+def is_late_read_hidden(device, was_blocked):
+    """For a sample that finds the loss ready while the thread is still reading it."""
+    run = Player().run
+    run.models_placed((Model("The model", {device: 10}, library="jax"),))
+    position = CodePosition("cell", 1, "<module>", "jax.ArrayImpl.__float__", False)
+    sample = StackSample(position, Role.USER, device_work=DeviceWork.NONE, was_blocked=was_blocked)
+    steps = SimpleNamespace(calling_instructions=set(), launches=Launches(), purposes=None)
+    return JaxLoop(steps).key(run, sample, 0.01) == HIDDEN
 
 
 def size_of_a_step(is_scanned):

@@ -94,6 +94,13 @@ def test_an_evaluation_outside_jit_is_seen_too(case):
     assert run.activities_s.evaluating / run.duration_s == pytest.approx(share, abs=0.15)
 
 
+@pytest.mark.parametrize(
+    ("device", "was_blocked", "is_compute"), [("cpu", True, True), ("cpu", False, False), ("cuda:0", True, False)]
+)
+def test_a_read_that_blocks_on_the_cpu_has_waited_for_the_model(case, device, was_blocked, is_compute):
+    assert case("is_late_read_hidden", device, was_blocked) is is_compute
+
+
 def test_a_scanned_epoch_is_not_taken_for_a_step_of_the_same_size(case):
     assert 0 < 2 * case("size_of_a_step", True) < case("size_of_a_step", False)
 

@@ -7,8 +7,20 @@ from nbmonitor.instrument.feeding import FeedingLines
 from nbmonitor.instrument.jax.steps import Steps
 from nbmonitor.instrument.loop_lines import LoopLines
 from nbmonitor.line_profiler.stack_sample import PHASES, Role, StackSample
+from nbmonitor.recording.placements import are_on_cpu
 from nbmonitor.recording.run_recorder import Pass, RunRecorder
 from nbmonitor.recording.tally import HIDDEN, UNSEEN
+
+READS_A_RESULT = ("jax.ArrayImpl.", "jax.block_until_ready", "jax.device_get")
+
+
+def _waits_for_the_cpu(run: RunRecorder, sample: StackSample) -> bool:
+    """While the model fills the cores, the sampling thread gets one only as the step ends, and finds its results ready.
+
+    There is nothing to copy from the CPU, so a read that blocks can only have been waiting for them.
+    """
+    is_reading = sample.was_blocked and (sample.position.call or "").startswith(READS_A_RESULT)
+    return is_reading and are_on_cpu(run.models)
 
 
 class JaxLoop(LoopLines):
@@ -37,7 +49,7 @@ class JaxLoop(LoopLines):
         is_calling = is_at_call or sample.role in PHASES or (sample.role is Role.JAX and not unjitted)
         if purposes := self._steps.purposes:
             purposes.saw(sample, weight_s)
-        if sample.device_work:  # the host may wait for a long queue of steps at once
+        if sample.device_work or _waits_for_the_cpu(run, sample):  # the host may wait for a long queue of steps at once
             run.work_went_on(min(run.clock(), run.last_at + weight_s))
             return HIDDEN
         # A call that has taken over the last results, and still has not returned, is most likely waiting for room.

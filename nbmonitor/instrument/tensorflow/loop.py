@@ -9,6 +9,7 @@ from nbmonitor.instrument import source_lines
 from nbmonitor.instrument.feeding import CallSites, FeedingLines, calls_around
 from nbmonitor.instrument.loop_lines import LoopLines
 from nbmonitor.line_profiler.stack_sample import PHASES, StackSample
+from nbmonitor.recording.placements import are_on_cpu
 from nbmonitor.recording.run_recorder import RunRecorder
 from nbmonitor.recording.tally import HIDDEN, UNSEEN
 
@@ -40,7 +41,7 @@ class TensorFlowLoop(LoopLines):
             run.forward_sampled(weight_s)
             return HIDDEN
         # Any other work of theirs may be a hand-written model's, or a wait for a GPU or for a pipeline that ends.
-        is_on_cpu = all(set(model.parameters) == {"cpu"} for model in run.models)
+        is_on_cpu = are_on_cpu(run.models)
         is_theirs = call.startswith(LIBRARIES) or not sample.position.file
         if is_theirs and not (is_on_cpu and CALLBACKS_OR_SET_UP.match(call)):
             return UNSEEN
