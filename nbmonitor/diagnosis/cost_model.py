@@ -350,6 +350,10 @@ class SlowLoader(LoaderWait):
     def spread_over_cores_s(self) -> float:
         return self.now.crowding * self.batch_cpu_s / self.now.cores
 
+    def saved_by_threads(self, count: int) -> float:
+        """The share of its loading that so many would take away. What the cores cannot do side by side is left."""
+        return max(0.0, 1 - max(1 / count, self.spread_over_cores_s / max(self.now.load_s, 1e-9)))
+
     def gain_from_threads(self, longest_s: float, doubt: float) -> Speedup:
         """If tf.data spread the same work over the cores, and its longest part took that long for a batch."""
         return self.gain(replace(self.now, load_cpu_s=max(longest_s, self.spread_over_cores_s)), doubt)

@@ -39,6 +39,7 @@ TOKENIZES = r"transformers\.\w*Tokeniz"
 # Their functions cost little but the call, which a whole batch would share. Another library's may really be at work.
 TAKES_WHOLE_BATCHES = ("torch.", "numpy.", "math.", "einops.")
 SEARCHES_A_FRAME = "It searches the whole table each time. Split it once with `groupby`, and keep the parts in a dict."
+STOPS_WORKERS = "Keras waits here for your `PyDataset`'s workers to stop after each epoch, so longer epochs cost less."
 TAKES_A_COLUMN = (
     'If it takes a column of the data set each time, take that once, as in `values = dataset["name"][:]`, and index '
     "those values."
@@ -151,6 +152,8 @@ def for_line(site: SourceLine, run: Run) -> str:
         return SEARCHES_A_FRAME
     if function.startswith("datasets.") and re.search(r"""\w\[["'][^\]]*\]\[""", site.source):
         return TAKES_A_COLUMN
+    if function.startswith("keras.EpochIterator") and any(loader.workers for loader in run.loaders.values()):
+        return STOPS_WORKERS
     if site.in_step:  # the step may need it, so it is never skipped
         table: Table = (LOADS_A_MODEL, LOADS_A_FILE, MAKES_A_LAYER, FROM_LISTS)
     elif is_loading:

@@ -155,12 +155,19 @@ class Loader:
     is_cached: bool = False  # by `fix`
     own_cache: str | None = None  # what keeps its examples: an attribute of its data set, or a stage of tf.data
     mean_batch_size: float | None = None  # with the short last batch, where Keras knows it
+    made_from: Literal["arrays", "PyDataset", "generator"] | None = None  # by Keras, which was given those
+    workers: int = 0  # those of such a `PyDataset`, under its name for them; `num_workers` are a DataLoader's
 
     @property
     def label(self) -> str:
         """Its name in a sentence, where a bare "list" or "Tensor" would not be taken for a loader's."""
         is_bare = self.dataset in PLAIN_CONTAINERS and self.name.partition(" ")[0] == self.dataset
         return self.name.replace(self.dataset, f"DataLoader({self.dataset})", 1) if is_bare else self.name
+
+    @property
+    def wraps_a_generator(self) -> bool:
+        """Keras turns a `PyDataset` or a generator into such a pipeline, whose stages the user cannot change."""
+        return {stage.call for stage in self.stages} == {"from_generator"}
 
     def examples_in(self, batches: int) -> int:
         """Of batches that could not be looked at. 0 if that is not known."""

@@ -1,5 +1,7 @@
 """Runs in the process of each of Keras's back ends."""
 
+import time
+
 import keras
 import numpy as np
 
@@ -31,3 +33,37 @@ def predicting(how):
     summary = monitor.summary()
     assert not [note for note in summary.notes if "fault" in note]
     return summary.runs[0], calls
+
+
+class SlowBatches(keras.utils.PyDataset):
+    def __len__(self):
+        return 14
+
+    def __getitem__(self, index):
+        time.sleep(0.15)
+        return ROWS[:8], ROWS[:8, :1]
+
+
+def _compiled():
+    model = _model()
+    model.compile("sgd", "mse")
+    return model
+
+
+def fitted_on_arrays():
+    with nbmonitor.monitor(record=False) as monitor:
+        _compiled().fit(ROWS[:100], ROWS[:100, :1], batch_size=64, epochs=6, verbose=0)
+    (loader,) = monitor._engine.settled_recording().latest.loaders.values()
+    return loader, monitor.summary().runs[0].loaders[0]
+
+
+def fitted_without_and_with_workers():
+    """Both runs, and the loader of the second."""
+    model, data, runs = _compiled(), SlowBatches(), []
+    model.fit(ROWS[:8], ROWS[:8, :1], verbose=0)
+    for _ in range(2):
+        with nbmonitor.monitor(record=False) as monitor:
+            model.fit(data, verbose=0)
+        runs += monitor.summary().runs
+        data.workers = 4  # as the advice has it
+    return *runs, monitor._engine.settled_recording().latest.loaders["the training data"]

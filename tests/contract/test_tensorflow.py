@@ -115,16 +115,6 @@ assert "torch" not in sys.modules
     assert "tensorflow" in run["findings"][0]["fix"].lower()
 
 
-def test_the_examples_of_arrays_are_counted_with_the_short_last_batch(case):
-    loader = case("fitted_on_arrays", 100, 64)
-    assert (loader.batches, loader.samples) == (6, pytest.approx(300, abs=3))
-
-
-def test_a_pydataset_with_workers_is_known_to_load_ahead(case):
-    loader = case("fitted_with_workers")
-    assert (loader.prefetches, loader.length) == (True, 5)
-
-
 @pytest.mark.parametrize(
     ("how", "expected"),
     [

@@ -205,28 +205,6 @@ def _tiny():
     return model
 
 
-def fitted_on_arrays(rows, batch_size):
-    with nbmonitor.monitor() as monitor:
-        _tiny().fit(np.ones((rows, 4)), np.ones(rows), batch_size, epochs=3, verbose=0)
-    return monitor.summary().runs[0].loaders[0]
-
-
-class Batches(keras.utils.PyDataset):
-    def __len__(self):
-        return 5
-
-    def __getitem__(self, index):
-        return np.ones((8, 4)), np.ones(8)
-
-
-def fitted_with_workers():
-    batches = Batches()
-    batches.workers = 2  # as the advice has it
-    with nbmonitor.monitor() as monitor:
-        _tiny().fit(batches, verbose=0)
-    return monitor._engine.settled_recording().latest.loaders["the training data"]
-
-
 def called_eagerly(how):
     model, rows, x = _tiny(), np.ones((64, 4), np.float32), np.ones((1, 4), np.float32)
     model.train_on_batch(rows, rows[:, 0])

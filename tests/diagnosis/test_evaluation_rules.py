@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from nbmonitor.diagnosis.summary import summarize
-from nbmonitor.recording.records import Loader
+from nbmonitor.recording.records import KERAS_PREDICTS_ON, Loader
 from nbmonitor.recording.tally import LoaderTally
 from tests.support.recordings import judged, recording, run
 from tests.support.results import codes, finding
@@ -63,3 +63,11 @@ def test_advice_on_the_batch_size_counts_as_followed_only_if_that_grew(batch_siz
 def test_the_headline_tells_when_most_of_the_cell_came_after_the_steps(closing_s, is_told):
     headline = judged(run(util=99, closing_s=closing_s))["headline"]
     assert ("The code after the last step took 5 min, which is 75% of the whole time" in headline) is is_told
+
+
+@pytest.mark.parametrize(("name", "is_named"), [("the validation data", True), (KERAS_PREDICTS_ON, False)])
+def test_the_setting_of_keras_is_named_only_for_its_own_validation(name, is_named):
+    made = run(util=95, loader=replace(TRAINING, trainer="keras"), counts={"step_s": 40, "trained_on": 1000})
+    made.loaders[name] = Loader(name, "Images", batch_size=32, trainer="keras")
+    made.total.loaders[name] = LoaderTally(5000, 160_000, 10, step_s=60, forward_s=60)
+    assert ("`validation_freq`" in finding(judged(made), "frequent-evaluation")["fix"]) is is_named

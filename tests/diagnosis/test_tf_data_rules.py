@@ -5,7 +5,7 @@ import pytest
 from nbmonitor.recording import series
 from nbmonitor.recording.records import Loader, Location, SourceLine, Stage
 from tests.support.recordings import inferring, judged, machine, run
-from tests.support.results import codes
+from tests.support.results import codes, finding
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,23 @@ def test_a_pipeline_with_no_stage_of_the_users_is_not_told_to_change_its_stages(
     sites = {"site": SourceLine(None, "", "map(grab_batch)", "item")}
     (found,) = judged(run(wait_s=70, util=30, loader=loader, sites=sites, counts={"step_s": 30}))["findings"]
     assert (found["code"], found["fix"]) == ("slow-loader", "")
+
+
+@pytest.mark.parametrize(("wait_s", "advice"), [(0.3, "`batch_size`"), (30, "")])
+def test_only_short_slices_of_arrays_are_told_to_grow(wait_s, advice):
+    loader = Loader("the training data", "ArrayData", iterable=True, kind="watched", made_from="arrays")
+    made = run(3 * wait_s + 1, wait_s=wait_s, util=30, loader=loader, counts={"step_s": wait_s})
+    fix = finding(judged(made), "slow-loader")["fix"]
+    assert advice in fix if advice else not fix
+
+
+def test_a_pydataset_that_fills_the_cores_is_not_told_to_cache_a_stage():
+    stages = (Stage("site", "from_generator", "", in_python=True),)
+    loader = Loader("the training data", "Dataset", iterable=True, kind="tf.data", stages=stages, prefetches=True)
+    sites, readings = {"site": SourceLine(None, "", "from_generator(…)", "item")}, {series.CPU_MAIN: 2.0}
+    made = run(wait_s=70, util=30, loader=loader, sites=sites, counts={"step_s": 30}, readings=readings)
+    found = finding(judged(made, on=machine(cores=2)), "cpu-limit")
+    assert (found["title"].startswith("The training data"), ".cache()" in found["fix"]) == (True, False)
 
 
 @pytest.mark.parametrize(("step_s", "trainer", "is_restart"), [(0, None, True), (30, None, False), (0, "keras", False)])

@@ -17,8 +17,9 @@ IN_TF_DATA = (
 
 
 def check_loader(slow: SlowLoader) -> Iterator[Finding]:
-    more, doubt = ("parallel calls", 0.4) if slow.is_tf_data else ("workers", 0.3)
-    fix = IN_TF_DATA if slow.is_tf_data and slow.analysis.could_cache(slow) else LESS_WORK
+    has_stages = slow.is_tf_data and not slow.loader.wraps_a_generator
+    more, doubt = "parallel calls" if has_stages else "workers", 0.4 if slow.is_tf_data else 0.3
+    fix = IN_TF_DATA if has_stages and slow.analysis.could_cache(slow) else LESS_WORK
     gain = slow.gain(replace(slow.now, load_cpu_s=0.0), doubt)
     if slow.fills_cores and not slow.has_full_queue and (slow.is_tf_data or is_worth_a_change(gain)):
         title = f"{slow.loader.label} keeps the CPU full: more {more} will not help"

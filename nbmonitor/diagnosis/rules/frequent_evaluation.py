@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from nbmonitor.diagnosis import activities, cost_model, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
 from nbmonitor.diagnosis.results import Finding
-from nbmonitor.recording.records import Run
+from nbmonitor.recording.records import KERAS_PREDICTS_ON, Run
 
 # Judgements: the fewest evaluations that are frequent, and the share of the run to aim for.
 OFTEN, AIM = 5, 0.1
@@ -44,7 +44,9 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
     over = f" on {words.listing(list(loaders), most=3)}" * bool(loaders)
     is_frequent = times >= OFTEN
     advice = f"Evaluate once where you now evaluate {rarer} times, or use a fixed part of the data."
-    advice += SETTINGS.get(run.trainer or "", "")
+    predicting = run.total.loaders.get(KERAS_PREDICTS_ON)
+    is_by_callback = predicting is not None and predicting.passes >= OFTEN  # which no setting of Keras's makes rarer
+    advice += SETTINGS.get(run.trainer or "", "") * (not is_by_callback)
     advice = advice if is_frequent else "While you train, a fixed part of the data may do."
     yield Finding(
         "warning" if is_frequent else "info",

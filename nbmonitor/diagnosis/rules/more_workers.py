@@ -6,10 +6,31 @@ from collections.abc import Iterator
 
 from nbmonitor.diagnosis import library_advice, snippets, words
 from nbmonitor.diagnosis.cost_model import SlowLoader, is_worth_a_change
+from nbmonitor.diagnosis.line_advice import GENERATOR_WORKERS
 from nbmonitor.diagnosis.results import Finding
 
 
 def check_loader(slow: SlowLoader) -> Iterator[Finding]:
+    # On TensorFlow, a `PyDataset` is a stage of a pipeline, and the finding about that stage gives this advice.
+    is_pydataset = slow.loader.made_from == "PyDataset" and not slow.is_tf_data
+    yield from _for_pydataset(slow) if is_pydataset else _for_torch(slow)
+
+
+def _for_pydataset(slow: SlowLoader) -> Iterator[Finding]:
+    gain = slow.gain_without([(slow, slow.saved_by_threads(GENERATOR_WORKERS))], doubt=0.4)
+    if not slow.loader.workers and is_worth_a_change(gain):
+        yield slow.finding(
+            f"Give {slow.loader.label} {GENERATOR_WORKERS} workers; it has none",
+            f"A batch takes {words.duration(slow.load_s)} to load and {words.duration(slow.use_s)} to use. "
+            f"{slow.analysis.cores_sentence}.",
+            f"Set `data.workers = {GENERATOR_WORKERS}` on your `PyDataset` before you give it to Keras. Workers are "
+            "threads, so they help with decoding or reading, and not with plain Python code.",
+            gain,
+            settings={"workers": GENERATOR_WORKERS},
+        )
+
+
+def _for_torch(slow: SlowLoader) -> Iterator[Finding]:
     loader, now, (count, gain) = slow.loader, slow.now, slow.best_workers
     if not is_worth_a_change(gain) or slow.has_full_queue:
         return

@@ -14,7 +14,7 @@ MIN_BATCH, ROW_S = 8, 30e-6
 
 def check_loader(slow: SlowLoader) -> Iterator[Finding]:
     loader, now, rows = slow.loader, slow.now, slow.loader.batch_size or 0
-    by_row = loader.collates_items and not loader.iterable and not slow.is_tf_data
+    by_row = loader.collates_items and not loader.iterable and loader.kind == "DataLoader"
     if not by_row or rows < MIN_BATCH or now.load_wait_s > now.load_cpu_s:
         return
     if slow.start_s > slow.data_s:  # the wait is for workers to start, not for rows

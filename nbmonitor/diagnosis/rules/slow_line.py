@@ -36,7 +36,9 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
     for stage in slow.loader.stages:
         share, site = slow.share_of(stage), run.sites[stage.site]
         shares = slow.sharing(partial(_share_of_stage, stage))
-        gain = slow.gain_without(_saved_by_threads(shares) if stage.call == "from_generator" else shares, doubt=0.4)
+        if stage.call == "from_generator":
+            shares = [(each, min(part, each.saved_by_threads(line_advice.GENERATOR_WORKERS))) for each, part in shares]
+        gain = slow.gain_without(shares, doubt=0.4)
         if stage.batch_s is not None and not stage.reads_files and share >= OF_LOADING and gain.expected > STAGE_GAIN:
             title = f"{words.percent(share)} of loading: `{site.call}`"
             others = [each.loader.name for each, _ in shares[1:]]
@@ -44,10 +46,10 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
             evidence += f" The gain includes {words.listing(others, most=3)}." if others else ""
             yield slow.finding(title, evidence, line_advice.for_stage(stage, run), gain, location=site.location)
     sampled = slow.lines[:MOST_LINES] if sum(slow.tally.lines.values()) >= ENOUGH_SAMPLED_S else []
-    only_waits = slow.analysis.waits_for_helpers(slow)  # and then a library's own function is no lead
-    named = [
-        each for each in sampled if (each.site.location if only_waits else each.is_named) and each.share >= OF_LOADING
-    ]
+    # A library's own function is no lead where it only waits, or where the user never called it.
+    needs_own_line = slow.analysis.waits_for_helpers(slow) or slow.loader.made_from
+    leads = (each for each in sampled if (each.site.location if needs_own_line else each.is_named))
+    named = [each for each in leads if each.share >= OF_LOADING]
     for line in () if slow.has_full_queue else named:
         shares = slow.sharing(partial(SlowLoader.share_of_lines, lines=[line]))
         gain = slow.gain_without(shares)
@@ -74,16 +76,6 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
 
 def _share_of_stage(stage: Stage, slow: SlowLoader) -> float:
     return sum(slow.share_of(each) for each in slow.loader.stages if each.site == stage.site)
-
-
-def _saved_by_threads(shares: list[tuple[SlowLoader, float]]) -> list[tuple[SlowLoader, float]]:
-    """A generator's work is advised to be spread, which leaves what the cores cannot do side by side."""
-    saved = []
-    for slow, share in shares:
-        left = max(1 / line_advice.GENERATOR_WORKERS, slow.spread_over_cores_s / max(slow.now.load_s, 1e-9))
-        if left < 1:
-            saved.append((slow, min(share, 1 - left)))
-    return saved
 
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:

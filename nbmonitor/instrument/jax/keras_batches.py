@@ -8,6 +8,7 @@ from functools import partial
 from threading import get_ident
 from typing import Any
 
+from nbmonitor.instrument import keras_data
 from nbmonitor.instrument.batches import arrays_in, rows_of
 from nbmonitor.instrument.context import HookContext
 from nbmonitor.instrument.jax import compat
@@ -75,7 +76,8 @@ class TimedBatches:
 
     def _described(self) -> Loader:
         name, kind = origin_of(sys._getframe()).role or "the data", self._adapter.removesuffix("Adapter")
-        return Loader(name, kind, iterable=True, collates_items=False, kind="watched", trainer="keras")
+        facts = keras_data.facts_of_loader(sys._getframe())
+        return Loader(name, kind, iterable=True, collates_items=False, kind="watched", trainer="keras", **facts)
 
     def _end(self, timer: WaitTimer, batch: Any) -> None:
         if batch is NO_BATCH or not self._are_stacked:

@@ -13,6 +13,12 @@ from nbmonitor.recording.run_recorder import Pass, RunRecorder
 from nbmonitor.recording.tally import Calls
 
 
+def _is_validating(frame: FrameType) -> bool:
+    """Outside a callback of `fit`, Keras's `predict` may be a policy's or a generator's, which the step needs."""
+    methods = compat.keras_methods(frame)
+    return "evaluate" in methods or methods >= {"fit", "predict"}
+
+
 class CallPurposes:
     def __init__(self, run: RunRecorder) -> None:
         self.run = run
@@ -27,8 +33,7 @@ class CallPurposes:
     def other_called(self, caller: FrameType) -> None:
         site = (id(caller.f_code), caller.f_lasti)
         if (call := self._others.get(site)) is None:
-            # Keras's `predict` may be a policy's or a generator's, which the step needs.
-            is_validation = "evaluate" in compat.keras_methods(caller)
+            is_validation = _is_validating(caller)
             call = self._others[site] = Call(tuple(calls_around(caller).values()), is_validation=is_validation)
             if len(self._by_line) < MAX_STACKS:
                 self._by_line.update(dict.fromkeys(call.callers, call))
@@ -56,7 +61,7 @@ class CallPurposes:
             if place not in training and (call := self._by_line.get(place)):
                 return call
         updates, call = self._latest or (0, None)
-        if call and call.is_validation and sample.here and "evaluate" in compat.keras_methods(sample.here):
+        if call and call.is_validation and sample.here and _is_validating(sample.here):
             return call
         if sample.device_work is not DeviceWork.OTHER or not self.run.updates:
             return None

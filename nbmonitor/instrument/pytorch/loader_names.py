@@ -13,6 +13,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate, default_convert
 
+from nbmonitor.instrument import keras_data
 from nbmonitor.instrument.pytorch import compat, generators
 from nbmonitor.instrument.pytorch.lengths import batch_size_of
 from nbmonitor.instrument.trainers import origin_of
@@ -49,6 +50,11 @@ class LoaderNames:
         if known is None or known[0]() is not sampler:
             origin = origin_of(sys._getframe())
             loader = replace(_describe(dataset, sampler, source), trainer=origin.trainer)
+            if type(dataset).__module__.startswith("keras."):  # so the user has no DataLoader to change
+                facts = keras_data.facts_of_loader(sys._getframe())
+                loader = replace(
+                    loader, kind="watched", made_from=facts.get("made_from"), workers=facts.get("workers", 0)
+                )
             if len(self._known) > 4 * MAX_LOADERS:
                 self._known.clear()
             is_the_loader = partial(_is_loader_of, dataset, sampler)

@@ -7,12 +7,9 @@ read, so their functions are called under the guard of the part that needs them.
 from __future__ import annotations
 
 import inspect
-import traceback
-from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from nbmonitor.instrument.private_names import PrivateName
-from nbmonitor.line_profiler.names import variables
 
 # The parts, as a note names them.
 FETCHES = "tf.data timing"
@@ -84,27 +81,6 @@ def mapped_by(dataset: Any) -> tuple[Any, Any] | None:
     """The function that a stage runs, as it was written and as a graph."""
     mapped = vars(dataset).get("_map_func")
     return mapped and (mapped._func, mapped.function.graph)
-
-
-class KerasData(NamedTuple):
-    """What Keras knows of data that it has made a pipeline of."""
-
-    batches: int | None = None
-    batch_size: int | None = None  # of arrays only, like the examples
-    examples: int | None = None
-    has_workers: bool = False
-
-
-def read_by_keras(frame: FrameType) -> KerasData:
-    """Only stored values are read, so none of the user's code runs."""
-    for caller, _ in traceback.walk_stack(frame):
-        is_trainer = caller.f_globals.get("__name__") == "keras.src.backend.tensorflow.trainer"
-        if is_trainer and (epochs := variables(caller).get("epoch_iterator")) is not None:
-            stored = vars(epochs.data_adapter)
-            sizes = (epochs._num_batches, stored.get("_batch_size"), stored.get("_num_samples"))
-            batches, batch_size, examples = (int(each) if each else None for each in sizes)
-            return KerasData(batches, batch_size, examples, has_workers=stored.get("enqueuer") is not None)
-    return KerasData()
 
 
 # Graphs and variables

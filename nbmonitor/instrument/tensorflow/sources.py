@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from nbmonitor.instrument import keras_data
 from nbmonitor.instrument.context import HookContext
 from nbmonitor.instrument.tensorflow import compat, stages
 from nbmonitor.instrument.trainers import origin_of
@@ -114,12 +115,11 @@ class Sources:
 
 
 def _described(run: RunRecorder, dataset: Any) -> dict[str, Any]:
-    known = compat.read_by_keras(sys._getframe())
+    of_keras = keras_data.facts_of_loader(sys._getframe())
     return {
         "stages": stages.written(run, dataset),
-        "length": known.batches,
-        "batch_size": known.batch_size or stages.batch_size(dataset),
-        "mean_batch_size": known.examples and known.batches and known.examples / known.batches,
+        "batch_size": stages.batch_size(dataset),
         "own_cache": stages.cache_of(dataset),
-        "prefetches": known.has_workers or stages.prefetches(dataset),
+        "prefetches": bool(of_keras.get("workers")) or stages.prefetches(dataset),
+        **of_keras,
     }
