@@ -143,6 +143,15 @@ IN_LOOP: Table = (
     FROM_LISTS,
 )
 GENERATOR_WORKERS = 4  # a judgement: as many as Kaggle has cores
+FOR_GENERATORS = {
+    "PyDataset": f"Set `data.workers = {GENERATOR_WORKERS}` on your `PyDataset`, `Sequence` or flow of images before "
+    "you give it to Keras. Workers are threads, so they help with decoding or reading, and not with plain Python code.",
+    "generator": f"Write the generator as a `keras.utils.PyDataset` with `workers={GENERATOR_WORKERS}`.",
+}
+OWN_GENERATOR = (
+    "If they come from a DataLoader, raise its `num_workers`. Otherwise, build the pipeline from `map` with "
+    "`num_parallel_calls`."
+)
 
 
 def for_line(site: SourceLine, run: Run) -> str:
@@ -152,8 +161,8 @@ def for_line(site: SourceLine, run: Run) -> str:
         return SEARCHES_A_FRAME
     if function.startswith("datasets.") and re.search(r"""\w\[["'][^\]]*\]\[""", site.source):
         return TAKES_A_COLUMN
-    if function.startswith("keras.EpochIterator") and any(loader.workers for loader in run.loaders.values()):
-        return STOPS_WORKERS
+    if function.startswith("keras.EpochIterator"):  # it ends a pass, whatever the size of its batches
+        return STOPS_WORKERS * any(loader.workers for loader in run.loaders.values())
     if site.in_step:  # the step may need it, so it is never skipped
         table: Table = (LOADS_A_MODEL, LOADS_A_FILE, MAKES_A_LAYER, FROM_LISTS)
     elif is_loading:
@@ -186,13 +195,9 @@ def beside_gpu(site: SourceLine, run: Run) -> str:
     return advice + " You will then get different random numbers." * bool(re.search("rand|normal", site.callee or ""))
 
 
-def for_stage(stage: Stage, run: Run) -> str:
+def for_stage(stage: Stage, loader: Loader, run: Run) -> str:
     if stage.call == "from_generator":
-        return (
-            "Python makes these batches on one thread. If they come from a `keras.utils.PyDataset`, a `Sequence` or an "
-            f"`ImageDataGenerator`'s flow, set `data.workers = {GENERATOR_WORKERS}` on that object before `fit`. "
-            "Otherwise, build a tf.data pipeline from `map` with `num_parallel_calls`."
-        )
+        return f"Python makes these batches on one thread. {FOR_GENERATORS.get(loader.made_from or '', OWN_GENERATOR)}"
     cache = "put `.cache()` after it, unless it is random."
     if stage.in_python:
         rewrite = "Python code runs on one thread at a time. Write it with TensorFlow's own operations"

@@ -34,7 +34,7 @@ def test_the_stage_decides_the_findings(stage, prefetches, cores_busy, expected,
 @pytest.mark.parametrize(("cores", "gain"), [(2, 1.6), (16, 3.33)])
 def test_workers_for_a_generator_gain_no_more_than_the_cores_allow(cores, gain):
     stages = (Stage("site", "from_generator", "", batch_s=0.1, in_python=True),)
-    loader = Loader("train_ds", "Dataset", iterable=True, kind="tf.data", stages=stages, prefetches=True)
+    loader = Loader("train_ds", "Dataset", kind="tf.data", stages=stages, prefetches=True, made_from="PyDataset")
     sites = {"site": SourceLine(None, "", "from_generator(…)", "item")}
     made = run(wait_s=70, util=30, loader=loader, sites=sites, counts={"step_s": 30}, readings={series.CPU_MAIN: 1.0})
     first, *others = judged(made, on=machine(cores=cores))["findings"]

@@ -7,7 +7,7 @@ import pytest
 from nbmonitor.diagnosis import line_advice
 from nbmonitor.diagnosis.summary import Diagnoser
 from nbmonitor.recording import series
-from nbmonitor.recording.records import Location, Model, SourceLine, Work
+from nbmonitor.recording.records import Loader, Location, Model, SourceLine, Work
 from nbmonitor.recording.tally import Calls, Masks
 from nbmonitor.recording.timeline import Point
 from tests.support.recordings import GIB, judged, machine, recording, run
@@ -143,3 +143,14 @@ def test_graphs_that_slow_the_host_have_a_gain_on_an_idle_card():
     made = inference(None, False, work=Work(parameters=10**8))
     made = replace(made, total=replace(made.total, calls=replace(made.total.calls, with_graph=1000)))
     assert finding(judged(made), "needless-gradients")["speedup"]["high"] > 1.2
+
+
+@pytest.mark.parametrize(
+    ("samples", "seconds", "is_waste"), [(1000, 2.0, True), (32_000, 2.0, False), (1000, 100.0, False)]
+)
+def test_keras_is_told_to_batch_only_short_steps_on_single_examples(samples, seconds, is_waste):
+    loader = Loader("the data to predict", "ArrayData", kind="watched", made_from="arrays")
+    made = run(seconds, wait_s=seconds / 4, util=30, loader=loader, counts={"step_s": seconds * 3 / 4})
+    made.total.loaders[loader.name].samples = samples
+    first = judged(replace(made, total=replace(made.total, updates=0, forwards=1000)))["findings"][0]
+    assert ((first["code"], first["severity"]) == ("one-at-a-time", "critical")) is is_waste

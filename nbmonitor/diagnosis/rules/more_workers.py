@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nbmonitor.diagnosis import library_advice, snippets, words
 from nbmonitor.diagnosis.cost_model import SlowLoader, is_worth_a_change
-from nbmonitor.diagnosis.line_advice import GENERATOR_WORKERS
+from nbmonitor.diagnosis.line_advice import FOR_GENERATORS, GENERATOR_WORKERS
 from nbmonitor.diagnosis.results import Finding
 
 
@@ -23,8 +23,7 @@ def _for_pydataset(slow: SlowLoader) -> Iterator[Finding]:
             f"Give {slow.loader.label} {GENERATOR_WORKERS} workers; it has none",
             f"A batch takes {words.duration(slow.load_s)} to load and {words.duration(slow.use_s)} to use. "
             f"{slow.analysis.cores_sentence}.",
-            f"Set `data.workers = {GENERATOR_WORKERS}` on your `PyDataset` before you give it to Keras. Workers are "
-            "threads, so they help with decoding or reading, and not with plain Python code.",
+            FOR_GENERATORS["PyDataset"],
             gain,
             settings={"workers": GENERATOR_WORKERS},
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from nbmonitor.diagnosis import activities, cost_model, library_advice, throughput, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
+from nbmonitor.diagnosis.loader_wait import LoaderWait
 from nbmonitor.diagnosis.results import Finding, Speedup
 from nbmonitor.recording import series
 
@@ -14,6 +15,8 @@ ENOUGH_EXAMPLES, BATCH, PADDED = 5, 16, 1.3
 # Judgements: a call on something other than text has room for more if it is this short, or leaves the GPU so idle.
 SHORT_CALL_S, BUSY_GPU = 0.005, 0.6
 SMALL_CALLS_GAIN, WORTH_BATCHING = 6.0, 1.3  # the first is assumed, not measured
+DOUBT = 2.5  # a judgement: by how many times that gain may be off
+KERAS_STEP_S = 0.0005  # timed: a step of a tiny model takes 0.2 to 0.55 ms, by its back end
 SLOWER = 2.0  # a judgement: how many times as long as training on an example its evaluation must take
 AROUND_CALLS = 1.5  # a judgement: how many times as long a small call takes with its copy and its read-out
 ADVICE = {
@@ -23,7 +26,7 @@ ADVICE = {
     "encode": "Give `encode` all the texts in one call: `model.encode(texts, batch_size={size})`.",
     "predict": "Give `predict` all the pairs in one call: `model.predict(pairs, batch_size={size})`.",
     **dict.fromkeys(
-        ("jax", "tensorflow"), "Give the model {size} examples in each call, stacked along the first axis."
+        ("jax", "tensorflow", "keras"), "Give the model {size} examples in each call, stacked along the first axis."
     ),
     "transformers": "Use `TrainingArguments(..., per_device_eval_batch_size={size})`.",
 }
@@ -31,8 +34,30 @@ BY_HAND = "Give the model {size} examples in each call, such as with `DataLoader
 
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
-    if analysis.runs_a_model:
-        yield from _beside_training(analysis.whole) if analysis.run.total.updates else _in_inference(analysis)
+    if not analysis.runs_a_model:
+        return
+    if analysis.run.total.updates:
+        yield from _beside_training(analysis.whole)
+    elif (
+        (wait := analysis.whole.main_wait) and wait.loader.made_from == "arrays" and wait.tally.passes < ENOUGH_EXAMPLES
+    ):
+        yield from _by_keras(analysis.whole, wait)
+    else:
+        yield from _in_inference(analysis)
+
+
+def _by_keras(whole: RunAnalysis, wait: LoaderWait) -> Iterator[Finding]:
+    """A batch shares Keras's own work for a step. The rest is assumed to take half as long."""
+    tally, each_s = wait.tally, wait.tally.in_use_s / max(1, wait.tally.batches)
+    if tally.samples == tally.batches >= BATCH and each_s < SHORT_CALL_S:
+        factor = each_s / (min(each_s, KERAS_STEP_S) / BATCH + max(0.0, each_s - KERAS_STEP_S) / 2)
+        factors = (factor, max(1.0, factor / DOUBT), BATCH)
+        yield wait.finding(
+            "The model is called on one example at a time",
+            f"It has done so {words.count(tally.batches, 'time')}, for {words.duration(each_s)} each.",
+            f"Pass `batch_size={BATCH}` or more to `predict` or `evaluate`.",
+            Speedup(*(cost_model.speedup(whole, tally.in_use_s * (1 - 1 / each)).expected for each in factors)),
+        )
 
 
 def _beside_training(whole: RunAnalysis) -> Iterator[Finding]:
@@ -79,7 +104,7 @@ def _in_inference(analysis: RunAnalysis) -> Iterator[Finding]:
         factor = SMALL_CALLS_GAIN if is_short else 1.0
     if (busy := analysis.gpu_busy_share) is not None and busy < BUSY_GPU:
         factor /= max(busy, 1 / size)  # the host launches the kernels once for the whole batch
-    gain = cost_model.gain_of_fewer_calls(analysis, max(1.0, factor), 2.0 if calls.positions else 2.5, most=size)
+    gain = cost_model.gain_of_fewer_calls(analysis, max(1.0, factor), 2.0 if calls.positions else DOUBT, most=size)
     if gain.expected >= WORTH_BATCHING:
         verb = "generates for" if throughput.generates(run) else "is called on"
         advice = ADVICE.get(library_advice.library_of_work(run), BY_HAND)

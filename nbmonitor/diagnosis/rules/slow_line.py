@@ -44,7 +44,8 @@ def check_loader(slow: SlowLoader) -> Iterator[Finding]:
             others = [each.loader.name for each, _ in shares[1:]]
             evidence = f"This stage holds up {slow.loader.label}{words.a_batch(stage.batch_s)}."
             evidence += f" The gain includes {words.listing(others, most=3)}." if others else ""
-            yield slow.finding(title, evidence, line_advice.for_stage(stage, run), gain, location=site.location)
+            advice = line_advice.for_stage(stage, slow.loader, run)
+            yield slow.finding(title, evidence, advice, gain, location=site.location)
     sampled = slow.lines[:MOST_LINES] if sum(slow.tally.lines.values()) >= ENOUGH_SAMPLED_S else []
     # A library's own function is no lead where it only waits, or where the user never called it.
     needs_own_line = slow.analysis.waits_for_helpers(slow) or slow.loader.made_from

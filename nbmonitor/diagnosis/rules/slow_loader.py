@@ -13,31 +13,34 @@ OTHER_SOURCES = {
     "tf.data": "Make its stages cheaper, or put `.cache()` after those that are not random.",
     "watched": "Make the batches cheaper, or make the next one during the step if you do not already.",
 }
-SLICES_ARRAYS = "grab_batch"  # the stage of the pipeline that Keras makes from arrays
+SLICES_ARRAYS = "grab_batch"  # a stage of Keras's own, which older recordings have in place of `made_from`
 SHORT_SLICE_S = 0.0005  # timed: a slice of a few numbers takes 0.15 ms, so most of a shorter one is its set-up
-LARGER_SLICES = (
-    "Keras takes about that long to slice any small batch from your arrays. A larger `batch_size` needs fewer slices, "
-    "but in training it also changes what the model learns."
-)
+LARGER_SLICES = "Keras takes about that long to slice any small batch from your arrays, so try a larger `batch_size`."
+IN_TRAINING = " That also changes how the model learns."
 BY_HELPERS = " Other threads or processes compute meanwhile, and nbmonitor cannot see their lines."
 
 
 def check(analysis: RunAnalysis) -> Iterator[Finding]:
     for wait in analysis.costly_waits:
-        title = analysis.title_of(wait)
-        kind = "watched" if wait.loader.wraps_a_generator else wait.loader.kind
-        functions = {stage.function for stage in wait.loader.stages}
-        has_no_stages = kind == "tf.data" and (not functions or SLICES_ARRAYS in functions)  # of the user's
-        is_unsure = wait.waits_for_sampler or has_no_stages or (kind == "tf.data" and not analysis.could_cache(wait))
-        fix = "" if is_unsure else OTHER_SOURCES.get(kind) or library_advice.offer_to_fix(wait.loader)
-        if wait.loader.made_from == "arrays":
-            fix = LARGER_SLICES * (wait.tally.wait.host_s < SHORT_SLICE_S * wait.tally.batches)
-        elif wait.loader.workers:  # which make the next one during the step
-            fix = "Make the batches cheaper."
         evidence = _evidence(wait) + BY_HELPERS * analysis.waits_for_helpers(wait)
         if crowded_s := cost_model.crowded_out_s(analysis, wait):
             evidence += f" For another {analysis.part_of_run(crowded_s)}, the model waits for a core that a worker has."
-        yield wait.finding(title, evidence, fix, cost_model.speedup(analysis, wait.total_s + crowded_s))
+        gain = cost_model.speedup(analysis, wait.total_s + crowded_s)
+        yield wait.finding(analysis.title_of(wait), evidence, _advice(analysis, wait), gain)
+
+
+def _advice(analysis: RunAnalysis, wait: LoaderWait) -> str:
+    loader, tally = wait.loader, wait.tally
+    if loader.made_from == "arrays":
+        is_short = tally.wait.host_s < SHORT_SLICE_S * tally.batches
+        return (LARGER_SLICES + IN_TRAINING * bool(tally.trained_on)) * is_short
+    if loader.workers:  # which make the next one during the step
+        return "Make the batches cheaper."
+    kind = "watched" if loader.wraps_a_generator else loader.kind
+    functions = {stage.function for stage in loader.stages}
+    has_no_stages = kind == "tf.data" and (not functions or SLICES_ARRAYS in functions)  # of the user's
+    is_unsure = wait.waits_for_sampler or has_no_stages or (kind == "tf.data" and not analysis.could_cache(wait))
+    return "" if is_unsure else OTHER_SOURCES.get(kind) or library_advice.offer_to_fix(loader)
 
 
 def _evidence(wait: LoaderWait) -> str:

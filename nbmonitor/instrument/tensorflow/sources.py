@@ -117,7 +117,7 @@ class Sources:
 def _described(run: RunRecorder, dataset: Any) -> dict[str, Any]:
     of_keras = keras_data.facts_of_loader(sys._getframe())
     return {
-        "stages": stages.written(run, dataset),
+        "stages": () if of_keras.get("made_from") == "arrays" else stages.written(run, dataset),  # none is the user's
         "batch_size": stages.batch_size(dataset),
         "own_cache": stages.cache_of(dataset),
         "prefetches": bool(of_keras.get("workers")) or stages.prefetches(dataset),
