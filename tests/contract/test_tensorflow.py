@@ -128,3 +128,7 @@ def test_a_model_that_is_called_eagerly(case, how, expected):
     found = [each for each in case("called_eagerly", how).findings if each.code in ("one-at-a-time", "not-jitted")]
     assert [each.code for each in found] == expected
     assert len({each.cause for each in found}) == len(expected[:1])
+
+
+def test_what_a_callback_reads_is_not_taken_for_the_arrays_of_the_fit(case):
+    assert case("other_data_in_a_callback") == {("arrays", 64), (None, 3)}

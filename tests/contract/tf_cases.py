@@ -219,3 +219,11 @@ def called_eagerly(how):
                 if how == "after each step" or number % 10 == 0:
                     model(rows)
     return monitor.summary().runs[0]
+
+
+def other_data_in_a_callback():
+    others = tf.data.Dataset.range(6).batch(3)
+    reading = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: list(others))
+    with nbmonitor.monitor() as monitor:
+        _tiny().fit(np.ones((100, 4)), np.ones(100), 64, verbose=0, callbacks=[reading])
+    return {(each.made_from, each.batch_size) for each in monitor._engine.settled_recording().latest.loaders.values()}
