@@ -332,7 +332,7 @@ def from_grain():
 
 def compiled(how):
     def shrink(weights, x, rate=1):
-        for _ in range(12):
+        for _ in range(40):  # so that even a fast machine compiles for well over half a second
             weights = jnp.tanh(weights - x.mean() / rate)
         return weights
 
