@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from nbmonitor.diagnosis import activities, cost_model, library_advice, throughput, words
 from nbmonitor.diagnosis.analysis import RunAnalysis
-from nbmonitor.diagnosis.loader_wait import LoaderWait
 from nbmonitor.diagnosis.results import Finding, Speedup
 from nbmonitor.recording import series
 
@@ -38,18 +37,17 @@ def check(analysis: RunAnalysis) -> Iterator[Finding]:
         return
     if analysis.run.total.updates:
         yield from _beside_training(analysis.whole)
-    elif (
-        (wait := analysis.whole.main_wait) and wait.loader.made_from == "arrays" and wait.tally.passes < ENOUGH_EXAMPLES
-    ):
-        yield from _by_keras(analysis.whole, wait)
     else:
-        yield from _in_inference(analysis)
+        yield from list(_by_keras(analysis.whole)) or _in_inference(analysis)
 
 
-def _by_keras(whole: RunAnalysis, wait: LoaderWait) -> Iterator[Finding]:
+def _by_keras(whole: RunAnalysis) -> Iterator[Finding]:
     """A batch shares Keras's own work for a step. The rest is assumed to take half as long."""
+    wait = whole.main_wait
+    if wait is None or wait.loader.made_from != "arrays":
+        return
     tally, each_s = wait.tally, wait.tally.in_use_s / max(1, wait.tally.batches)
-    if tally.samples == tally.batches >= BATCH and each_s < SHORT_CALL_S:
+    if tally.samples == tally.batches >= BATCH * tally.passes and each_s < SHORT_CALL_S:
         factor = each_s / (min(each_s, KERAS_STEP_S) / BATCH + max(0.0, each_s - KERAS_STEP_S) / 2)
         factors = (factor, max(1.0, factor / DOUBT), BATCH)
         yield wait.finding(
