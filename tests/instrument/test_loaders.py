@@ -73,6 +73,7 @@ def test_workers_that_keep_up_fill_the_queue_and_their_start_is_counted_apart(co
     assert (seen["batches"], seen["num_workers"], seen["queue_capacity"]) == (40, 2, 4)
     assert 3 < seen["queue_mean"] <= 4
     assert run["time_s"]["worker_start"] > (0.5 if context == "spawn" else 0)
+    assert run["time_s"]["data"] < 0.5
     splits_the_wait_as_the_stopwatch_does(run["time_s"], waits_s)
 
 
@@ -83,6 +84,7 @@ def test_a_worker_that_starts_later_than_the_first_is_start_up_too():
         train(with_stopwatch(loader, waits_s := []))
     time_s = only_run(monitor)["time_s"]
     assert time_s["worker_start"] > 1.0
+    assert time_s["data"] < 0.5
     splits_the_wait_as_the_stopwatch_does(time_s, waits_s)
 
 
